@@ -1,0 +1,1 @@
+"""Settings, the database, artifacts, the model registry and users' tables."""

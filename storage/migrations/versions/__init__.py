@@ -1,0 +1,1 @@
+"""One file for each stored format, named by its four-digit revision."""

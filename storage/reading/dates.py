@@ -1,0 +1,114 @@
+"""Dates as people type them. Times stay as the clock showed them; offsets are dropped."""
+
+import calendar
+import re
+import unicodedata
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+_EXCEL_ZERO = datetime(1899, 12, 30)
+_MONTHS = {
+    name: number
+    for number, full in enumerate(calendar.month_name)
+    for name in (full.lower(), full.lower()[:3], full.lower()[:4])
+    if number
+}
+_TIME = re.compile(
+    r"(?:[ t]+|(?<=日))(上午|下午)? ?(\d{1,2})[:时](\d{2})(?:[:分](\d{2})(\.\d+)?秒?|分)?"
+    r" ?([ap]m)? ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)?$"
+)
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? | ?(星期|周)[一二三四五六日天]")
+_PARTS = re.compile(r"(\d{1,4}|[a-z]+)(?:st|nd|rd|th)?(?:[-/.,年月日号년월일 ]+|$)")
+_COMPACT = {"ymd": (4, 2, 2, 2, 2, 2), "yymmddhh": (2, 2, 2, 2)}
+
+
+class AmbiguousOrder(Exception):
+    """Carries a cell that reads as two different dates."""
+
+
+def _build(year: int, month: int, day: int = 1, *clock: int) -> datetime | None:
+    year += 0 if year >= 100 else 2000 if year < 70 else 1900
+    try:
+        return datetime(year, month, day, *clock) if 1800 <= year <= 2200 else None  # type: ignore[arg-type]
+    except ValueError:
+        return None
+
+
+def _from_digits(text: str) -> dict[str, datetime | None]:
+    if re.fullmatch(r"[2-7]\d{4}(\.\d+)?", text):
+        return {"": _EXCEL_ZERO + timedelta(seconds=round(float(text) * 86400))}
+    if not text.isdigit():
+        return {}
+    if len(text) == 4:
+        return {"": _build(int(text), 1) if text >= "1800" else None}
+    readings: dict[str, datetime | None] = {}
+    for order, sizes in _COMPACT.items():
+        pieces = re.fullmatch("".join(rf"(\d{{{size}}})?" for size in sizes), text)
+        if pieces and len(text) >= 6 and (order == "ymd" or len(text) in (6, 8)):
+            readings[order] = _build(*(int(piece) for piece in pieces.groups() if piece))
+    if len(text) in (10, 13) and text[0] == "1":
+        readings["unix"] = datetime(1970, 1, 1) + timedelta(
+            seconds=int(text) / 10 ** (len(text) - 10)
+        )
+    return readings
+
+
+def _from_parts(text: str) -> dict[str, datetime | None]:
+    parts = _PARTS.findall(text)
+    if _PARTS.sub("", text) or len(parts) not in (2, 3):
+        return {"": _build(int(text[:4]), 1)} if re.fullmatch(r"\d{4}年", text) else {}
+    words = [part for part in parts if not part.isdigit()]
+    numbers = [int(part) for part in parts if part.isdigit()]
+    year_first = len(parts[0]) == 4 or "年" in text
+    if words:
+        if len(words) > 1 or words[0] not in _MONTHS:
+            return {}
+        year, *day = numbers if numbers[0] > 31 else numbers[::-1]
+        return {"": _build(year, _MONTHS[words[0]], *day)}
+    if year_first:
+        return {"": _build(*numbers)}
+    if len(numbers) == 2:
+        return {"": _build(*numbers[::-1])} if len(parts[1]) == 4 else {}
+    first, second, third = numbers
+    if len(parts[2]) not in (2, 4):
+        return {"ymd": _build(*numbers)} if len(parts[0]) == 2 else {}
+    readings = {"dmy": _build(third, second, first), "mdy": _build(third, first, second)}
+    return readings | ({"ymd": _build(*numbers)} if len(parts[0]) == len(parts[2]) == 2 else {})
+
+
+def readings(text: str) -> dict[str, datetime]:
+    """Each way to read a cell, by order. The order "" is a reading that needs no choice."""
+    text = _WEEKDAY.sub("", unicodedata.normalize("NFKC", text[:60]).lower()).strip().lstrip("'")
+    clock = timedelta()
+    if time := _TIME.search(text):
+        half, hour, minute, second, fraction, suffix = time.groups()
+        hours = int(hour) % 12 if half or suffix else int(hour)
+        hours += 12 * (half == "下午" or suffix == "pm")
+        if hours > 24 or int(minute) > 59:
+            return {}
+        seconds = int(second or 0) + float(fraction or 0)
+        clock = timedelta(hours=hours, minutes=int(minute), seconds=seconds)
+        text = text[: time.start()]
+    found = _from_digits(text) or _from_parts(text)
+    return {order: date + clock for order, date in found.items() if date}
+
+
+def parse_dates(
+    cells: Sequence[str], order: str | None = None, hint: str = ""
+) -> tuple[list[datetime | None], str | None]:
+    """Reads distinct cells in one order: the given one, or the only one that fits most of them."""
+    options = [readings(cell) for cell in cells]
+    fits = {
+        name: sum(name in found for found in options)
+        for name in ("dmy", "mdy", "ymd", "yymmddhh", "unix")
+    }
+    best = [name for name, count in fits.items() if count and count == max(fits.values())]
+    if order and (order in best or (fits[order] and "yymmddhh" not in best)):
+        best = [order]
+    elif "yymmddhh" in best and "ymd" in best:  # 20100512: a day in 2010, or noon in 2020
+        best = ["yymmddhh" if re.search("hour|小时", hint, re.I) else "ymd"]
+    for cell, found in zip(cells, options, strict=True):
+        if len({found.get(name) for name in best}) > 1:
+            raise AmbiguousOrder(cell)
+    order = best[0] if best else order
+    return [found.get("") or found.get(order or "") for found in options], order

@@ -1,0 +1,232 @@
+"""A file's data rows as batches of text cells, without its titles, empty rows and totals."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from nightmill.storage.errors import DataError
+from nightmill.storage.reading.layout import Grid, Layout, as_text, cell_text, json_record
+from nightmill.storage.reading.numbers import is_missing, split_number
+from nightmill.storage.reading.source import File
+
+Lines = NDArray[np.int64]  # the rows' numbers in their file, from 1
+Batch = tuple[pa.Table, Lines]
+
+_BLOCK_BYTES = 2**22
+_BLOCK_ROWS = 50_000
+_FOOT_ROWS = 8
+_TOTAL = re.compile(
+    r"((grand|sub)[ -]?)?totals?|sum|summe|gesamt|[合总總小共]\s*[计計]|汇总|匯總|总和", re.I
+)
+_NOTE = re.compile(
+    r"(notes?|source|generated|exported|printed)\b|\*|#|注|备注|说明|制表|导出|(数据)?来源", re.I
+)
+_SUBTOTALS = pa.array(["小计", "小計", "Subtotal", "subtotal", "SUBTOTAL"])
+
+
+def data_rows(
+    stream: IO[bytes], file: File, layout: Layout, dropped: Counter[str]
+) -> Iterator[Batch]:
+    """Counts in `dropped` whatever it leaves out."""
+    held: Batch | None = None  # one batch behind, to know which rows are the last
+    for cells, lines in _raw(stream, file, layout, dropped):
+        skipped = int(np.searchsorted(lines, layout.header_row, "right"))
+        dropped["title rows"] += int((lines < layout.header_row).sum())
+        cells, lines = cells.slice(skipped), lines[skipped:]
+        for position in set(range(layout.has_row_labels, layout.width)) - {
+            *layout.columns.values()
+        }:
+            if layout.format != "Parquet":
+                stray = pc.sum(pc.not_equal(cells.column(position), ""), min_count=0).as_py()
+                dropped["cells under no header"] += stray
+        trimmed = [pc.utf8_trim_whitespace(cells.column(at)) for at in layout.columns.values()]
+        batch = _without_filler(pa.table(trimmed, list(layout.columns)), lines, layout, dropped)
+        if held and len(batch[1]) < _FOOT_ROWS:
+            batch = pa.concat_tables([held[0], batch[0]]), np.concatenate([held[1], batch[1]])
+        elif held:
+            yield held
+        held = batch
+    if held:
+        yield _without_foot(*held, file, layout, dropped) if layout.format != "Parquet" else held
+
+
+def _raw(stream: IO[bytes], file: File, layout: Layout, dropped: Counter[str]) -> Iterator[Batch]:
+    if layout.format == "CSV":
+        yield from _csv(stream, file, layout)
+        return
+    if layout.format == "Excel":
+        blocks = iter([_from_grid(layout.grid, layout.width)])
+    elif layout.format == "Parquet":
+        blocks = _parquet(stream)
+    else:
+        blocks = _json_lines(stream, file, layout, dropped)
+    first = 1
+    for block in blocks:
+        yield block, np.arange(first, first + len(block))
+        first += len(block)
+
+
+def _from_grid(grid: Grid, width: int) -> pa.Table:
+    columns = list(zip(*grid, strict=True))[:width] if grid else [()] * width
+    return pa.table([pa.array(cells, pa.string()) for cells in columns], _positions(width))
+
+
+def _positions(width: int) -> list[str]:
+    return [str(position) for position in range(width)]
+
+
+def _parquet(stream: IO[bytes]) -> Iterator[pa.Table]:
+    import pyarrow.parquet as pq
+
+    def text(column: pa.Array) -> pa.Array:
+        if pa.types.is_nested(column.type):
+            return pa.array(map(cell_text, column.to_pylist()), pa.string())
+        cast = column.cast(pa.string()).fill_null("")
+        if pa.types.is_floating(column.type):  # whole numbers may be ids: no exponent for them
+            whole = pc.and_(pc.equal(pc.trunc(column), column), pc.less(pc.abs(column), 1e16))
+            digits = column.cast(pa.int64(), safe=False).cast(pa.string())
+            return pc.if_else(pc.is_nan(column), "", pc.if_else(whole, digits, cast)).fill_null("")
+        if pa.types.is_timestamp(column.type):
+            return pc.replace_substring_regex(cast, r"( 00:00:00)?(\.0+)?$", "", max_replacements=1)
+        return cast
+
+    for batch in pq.ParquetFile(stream).iter_batches(_BLOCK_ROWS, use_threads=False):
+        yield pa.table([text(column) for column in batch.columns], _positions(batch.num_columns))
+
+
+def _json_lines(
+    stream: IO[bytes], file: File, layout: Layout, dropped: Counter[str]
+) -> Iterator[pa.Table]:
+    lines = enumerate(as_text(stream, layout.encoding), 1)
+    while records := [json_record(line, file, n) for n, line in islice(lines, _BLOCK_ROWS)]:
+        dropped["cells under no header"] += sum(len(r.keys() - layout.columns) for r in records)
+        grid = [[cell_text(record.get(key)) for key in layout.columns] for record in records]
+        yield _from_grid(grid, layout.width)
+
+
+def _csv(stream: IO[bytes], file: File, layout: Layout) -> Iterator[Batch]:
+    """Arrow parses the rows of the usual width; the others are set aside and merged back."""
+    ragged: dict[int, str] = {}
+
+    def set_aside(row: Any) -> str:
+        ragged[row.number] = row.text
+        return "skip"
+
+    def merged(block: pa.Table, first: int, at_end: bool) -> Batch:
+        odd = np.array(sorted(ragged), np.int64)
+        # The number of even rows above an odd one tells whether it belongs to this block.
+        odd = odd if at_end else odd[odd - first - np.arange(len(odd)) < len(block)]
+        lines = np.arange(first, first + len(block) + len(odd))
+        if len(odd):
+            grid = [_fitted(ragged.pop(line), line, file, layout) for line in odd.tolist()]
+            order = np.argsort(np.concatenate([np.setdiff1d(lines, odd), odd]))
+            block = pa.concat_tables([block, _from_grid(grid, layout.width)]).take(order)
+        return block, lines
+
+    names = _positions(layout.width)
+    first = 1
+    try:
+        for block in pyarrow.csv.open_csv(
+            stream,
+            pyarrow.csv.ReadOptions(
+                column_names=names,
+                encoding=layout.encoding,
+                use_threads=False,
+                block_size=_BLOCK_BYTES,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=layout.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        ):
+            batch = merged(pa.Table.from_batches([block]), first, at_end=False)
+            first += len(batch[1])
+            yield batch
+    except pa.ArrowInvalid as error:
+        cause = "Give --encoding" if "UTF8" in str(error) else "Look for a quote that never closes"
+        raise DataError(f"{file.name} cannot be read after row {first}. {cause}: {error}") from None
+    yield merged(_from_grid([], layout.width), first, at_end=True)
+
+
+def _fitted(text: str, line: int, file: File, layout: Layout) -> list[str]:
+    if line <= layout.header_row:
+        return [""] * layout.width
+    cells = next(csv.reader([text], delimiter=layout.delimiter), [])
+    if cells:
+        _check_quote_closed(cells[-1], line, file, layout)
+    if any(cell.strip() for cell in cells[layout.width :]):
+        raise DataError(
+            f"{file.name}, row {line}: {len(cells)} cells, but the table has {layout.width} "
+            f"columns. Put quotes around any cell that contains '{layout.delimiter}'."
+        )
+    return (cells + [""] * layout.width)[: layout.width]
+
+
+def _check_quote_closed(last_cell: str, line: int, file: File, layout: Layout) -> None:
+    """A quote that never closes swallows the rows below into one cell."""
+    below = last_cell.splitlines()[1:]
+    if below and layout.width > 1 and below[-1].count(layout.delimiter) >= layout.width - 1:
+        raise DataError(f'{file.name}, row {line}: a quote (") opens and never closes. Remove it.')
+
+
+def _rows_equal_to(cells: pa.Table, wanted: Sequence[str]) -> NDArray[np.int64]:
+    rows: NDArray[np.int64] = np.flatnonzero(pc.equal(cells.column(0), wanted[0]).to_numpy())
+    for column, text in zip(cells.columns[1:], wanted[1:], strict=True):
+        if len(rows):
+            rows = rows[pc.equal(column.take(rows), text).to_numpy()]
+    return rows
+
+
+def _without_filler(cells: pa.Table, lines: Lines, layout: Layout, dropped: Counter[str]) -> Batch:
+    subtotals = np.flatnonzero(pc.is_in(cells.column(0), _SUBTOTALS).to_numpy())
+    filler: dict[str, Any] = {
+        "empty rows": _rows_equal_to(cells, [""] * cells.num_columns),
+        "repeated headers": _rows_equal_to(cells, cells.column_names),
+        "totals rows": [row for row in subtotals.tolist() if _is_total(_filled(cells, row))],
+    }
+    keep = np.ones(len(cells), bool)
+    for reason, rows in filler.items():
+        dropped[reason] += len(rows)
+        keep[rows] = False
+    return (cells, lines) if keep.all() else (cells.filter(keep), lines[keep])
+
+
+def _filled(cells: pa.Table, row: int) -> list[str]:
+    return [text for column in cells.columns if (text := column[row].as_py())]
+
+
+def _is_total(filled: list[str]) -> bool:
+    words = [cell for cell in filled if not is_missing(cell) and split_number(cell) is None]
+    return bool(words) and all(_TOTAL.fullmatch(word.rstrip(":： ")) for word in words)
+
+
+def _without_foot(
+    cells: pa.Table, lines: Lines, file: File, layout: Layout, dropped: Counter[str]
+) -> Batch:
+    end = len(cells)
+    if end and layout.format == "CSV":
+        _check_quote_closed(cells.columns[-1][end - 1].as_py(), int(lines[-1]), file, layout)
+    while end > max(1, len(cells) - _FOOT_ROWS):
+        filled = _filled(cells, end - 1)
+        stands_apart = lines[end - 1] > lines[end - 2] + 1 or _is_total(_filled(cells, end - 2))
+        is_lone = len(filled) == 1 < cells.num_columns and cells.column(0)[end - 1].as_py()
+        if _is_total(filled):
+            dropped["totals rows"] += 1
+        elif is_lone and (stands_apart or _NOTE.match(filled[0])):
+            dropped["notes under the table"] += 1
+        else:
+            break
+        end -= 1
+    return cells.slice(0, end), lines[:end]

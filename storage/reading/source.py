@@ -1,0 +1,201 @@
+"""What a job's inputs are, and copying them into the artifact store."""
+
+import codecs
+import glob
+import io
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from nightmill.storage.artifacts import Artifact
+from nightmill.storage.errors import DataError, near_match
+from nightmill.storage.settings import Settings
+from nightmill.storage.store import Store
+
+MAX_FILE_BYTES = 20 * 2**30
+MAX_FILES = 5000
+
+
+@dataclass(frozen=True)
+class File:
+    """A parameter of this type is a file, copied at submission."""
+
+    name: str
+    artifact: Artifact
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    encoding: str | None = None
+    no_header: bool = False
+    sheet: str | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal[".", ","] | None = None
+
+
+@dataclass(frozen=True)
+class Query:
+    source: str
+    sql: str
+    binds: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A parameter of this type is a file, a glob, a DataFrame, a source or a SQL query."""
+
+    files: tuple[File, ...] = ()
+    options: ReadOptions = ReadOptions()
+    expect: tuple[str, ...] = ()  # columns by which to find the header
+    query: Query | None = None
+
+    def each_file(self) -> list["Table"]:
+        return [replace(self, files=(file,)) for file in self.files]
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A file that arrives as a stream rather than by its path."""
+
+    name: str
+    content: IO[bytes]
+
+
+def named_source(settings: Settings, name: str) -> dict[str, Any]:
+    sources = settings.read_config().get("sources", {})
+    if not isinstance(sources.get(name), dict):
+        raise DataError(f"{settings.config} has no [sources.{name}]. {near_match(name, sources)}")
+    return dict(sources[name])
+
+
+def fill(template: str, values: dict[str, str]) -> str:
+    for key, value in values.items():
+        template = template.replace(f"{{{key}}}", value)
+    return template
+
+
+def snapshot(store: Store, given: Any, options: ReadOptions, binds: dict[str, str]) -> Table:
+    """`given` is a path, glob, list of them, DataFrame, `source:NAME` or `sql:NAME:SELECT …`."""
+    if options.encoding:
+        try:
+            codecs.lookup(options.encoding)
+        except LookupError:
+            raise DataError(f"'{options.encoding}' is not an encoding. Try utf-8 or gbk.") from None
+    if isinstance(given, str) and given.startswith(("source:", "sql:")):
+        name, _, sql = given.partition(":")[2].partition(":")
+        source = named_source(store.settings, name)
+        if given.startswith("source:") and "path" in source:
+            given = store.settings.config.parent / fill(source["path"], binds)
+        else:
+            sql = sql if given.startswith("sql:") else source.get("query", "")
+            if not sql or "url" not in source:
+                raise DataError(f"[sources.{name}] needs a `path`, or a `url` and a query.")
+            return Table(options=options, query=Query(name, sql, binds))
+    if hasattr(given, "to_parquet"):
+        return Table((File("DataFrame", _put_frame(store, given)),), options)
+    inputs = [found for one in _as_list(given) for found in _expand(one)]
+    if not 0 < len(inputs) <= MAX_FILES:
+        raise DataError(f"The input is {len(inputs):,} files; give from 1 to {MAX_FILES:,}.")
+    files = [_put(store, one) for one in inputs]
+    if len({file.name for file in files}) < len(files):  # 2015/loans.csv beside 2016/loans.csv
+        files = [
+            replace(file, name=f"{one.parent.name}/{file.name}") if isinstance(one, Path) else file
+            for file, one in zip(files, inputs, strict=True)
+        ]
+    seen: dict[Artifact, File] = {}
+    for file in files:
+        if seen.setdefault(file.artifact, file) is not file:
+            twin = seen[file.artifact].name
+            raise DataError(f"{twin} and {file.name} have the same content. Remove one of them.")
+    return Table(tuple(files), options)
+
+
+def _as_list(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _expand(given: Any) -> list[Path | Upload]:
+    if isinstance(given, Upload):
+        return [given]
+    if not isinstance(given, str | os.PathLike):
+        raise DataError(f"An input is a path or a DataFrame, not {type(given).__name__}.")
+    path = Path(given).expanduser()
+    if path.is_dir():
+        raise DataError(f"{path} is a folder. Name a file, or a pattern such as '{path}/*.csv'.")
+    if path.exists():
+        return [path]
+    # "~$" starts the lock file that Excel keeps beside an open workbook.
+    matches = [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]
+    if found := [match for match in matches if match.is_file() and not match.name.startswith("~$")]:
+        return list(found)
+    beside = [other.name for other in path.parent.glob("*")]
+    hint = near_match(path.name, beside)
+    raise DataError(f"There is no file {path}. {hint if hint.startswith('Did') else ''}".strip())
+
+
+def _put(store: Store, given: Path | Upload) -> File:
+    if isinstance(given, Upload):
+        return File(given.name, store.artifacts.put_file(given.content))
+    if given.stat().st_size > MAX_FILE_BYTES:
+        raise DataError(f"{given} is over the limit of {MAX_FILE_BYTES >> 30} GB a file. Split it.")
+    try:
+        with given.open("rb") as content:
+            name = os.fsencode(given.name).decode(errors="replace")
+            return File(name, store.artifacts.put_file(content))
+    except OSError as error:
+        raise DataError(f"Cannot read {given}: {error.strerror}.") from None
+
+
+def _put_frame(store: Store, frame: Any) -> Artifact:
+    from nightmill.storage.reading.layout import cell_text
+
+    if any(name is not None for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    frame = frame.rename(columns=str)
+    if frame.columns.has_duplicates:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise DataError(f"The DataFrame has two columns named '{twice}'. Rename one.")
+    for name in frame.columns[frame.dtypes == "object"]:  # Parquet takes no mixed types
+        frame[name] = frame[name].map(cell_text, na_action="ignore").astype("str")
+    return store.artifacts.put_frame(frame)
+
+
+def run_query(store: Store, table: Table) -> Table:
+    """Copies a query's rows in one read-only transaction."""
+    import csv
+    import tempfile
+
+    import sqlalchemy as sa
+
+    from nightmill.storage.database import with_driver
+    from nightmill.storage.reading.layout import cell_text
+
+    query = table.query
+    assert query is not None
+    url = with_driver(named_source(store.settings, query.source)["url"])
+    if is_sqlite := url.get_backend_name() == "sqlite":
+        path = store.settings.config.parent / (url.database or "")
+        if not path.is_file():
+            raise DataError(f"Source '{query.source}': there is no database {path}.")
+        url = url.set(database=str(path))
+    engine = sa.create_engine(url, poolclass=sa.NullPool)
+    with engine.connect() as connection, tempfile.TemporaryFile() as copy:
+        text = io.TextIOWrapper(copy, "utf-8-sig", newline="")
+        connection.exec_driver_sql(
+            "PRAGMA query_only = ON" if is_sqlite else "SET TRANSACTION READ ONLY"
+        )
+        try:
+            streaming = connection.execution_options(yield_per=10_000)
+            rows = streaming.execute(sa.text(query.sql), query.binds)
+            writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+            writer.writerow(rows.keys())
+            writer.writerows(map(cell_text, row) for row in rows)
+        except sa.exc.StatementError as error:
+            if getattr(error, "connection_invalidated", False):
+                raise
+            raise DataError(f"The query on source '{query.source}' failed: {error.orig}") from None
+        text.seek(0)
+        file = File(f"source {query.source}", store.artifacts.put_file(copy))
+    options = replace(table.options, encoding="utf-8", no_header=False)
+    return Table((file,), options, table.expect)

@@ -1,0 +1,251 @@
+"""Every table. A change here needs a migration; a test compares the two."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Boolean, Column, Double, Index, Integer, Table, Text
+
+metadata = sa.MetaData()
+Serial = sa.BigInteger().with_variant(Integer, "sqlite")
+
+
+def _required(name: str, kind: Any, default: str | None = None) -> Column[Any]:
+    return Column(name, kind, nullable=False, server_default=default and sa.text(default))
+
+
+def _job_id() -> Column[Any]:
+    return Column("job_id", Text, sa.ForeignKey("jobs.id"), nullable=False)
+
+
+def _partial_index(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
+
+
+Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("job", Text),
+    _required("name", Text),
+    _required("state", Text),
+    _required("params", Text),
+    _required("queue", Text),
+    _required("priority", Integer),
+    _required("code_version", Text),
+    Column("idempotency_key", Text, unique=True),
+    Column("schedule", Text),
+    Column("after_job", Text),
+    _required("needs_success", Boolean, "false"),
+    _required("as_of", Double),
+    _required("timezone", Text),
+    _required("submitted_at", Double),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    _required("chunks_total", Integer, "0"),
+    _required("chunks_done", Integer, "0"),
+    _required("commits", Integer, "0"),
+    _required("retries", Integer, "0"),
+    Column("progress", Double),
+    Column("stage", Text),
+    Column("result", Text),
+    Column("report", Text),
+    Column("error", Text),
+    Column("notify_at", Double),
+    _required("notify_tries", Integer, "0"),
+    sa.CheckConstraint(
+        "state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')", name="job_state"
+    ),
+    sa.CheckConstraint(
+        "(finished_at IS NULL) = (state IN ('queued', 'running'))", name="job_finish_time"
+    ),
+    Index("jobs_by_time", "submitted_at"),
+    Index("jobs_by_state", "state", "submitted_at"),
+    _partial_index("jobs_by_schedule", "schedule", "submitted_at", where="schedule IS NOT NULL"),
+    _partial_index("jobs_that_follow", "after_job", where="after_job IS NOT NULL"),
+    _partial_index("jobs_to_notify", "notify_at", where="notify_at IS NOT NULL"),
+)
+
+Table(
+    "chunks",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _job_id(),
+    Column("key", Text),  # NULL in a row that advances the flow
+    _required("step", Text),
+    _required("arguments", Text),
+    Column("barrier", Text),  # the flow advances when all chunks of one barrier are done
+    _required("queue", Text),
+    _required("rank", Integer),  # minus the job's priority
+    _required("turn", sa.BigInteger),
+    _required("state", Text),
+    _required("max_failures", Integer),
+    _required("time_limit", Double),
+    _required("attempt", Integer, "0"),
+    _required("failures", Integer, "0"),
+    Column("route", Text),
+    Column("deadline", Double),  # of the message, the lease or the back-off
+    Column("worker", Text),
+    Column("pid", Integer),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Column("commit_number", Integer),
+    Column("code_version", Text),
+    Column("result", Text),
+    Column("error", Text),
+    sa.UniqueConstraint("job_id", "key", name="chunk_key"),
+    sa.CheckConstraint(
+        "state IN ('waiting','sent','running','delayed','succeeded','failed','cancelled')",
+        name="chunk_state",
+    ),
+    sa.CheckConstraint(
+        "(deadline IS NOT NULL) = (state IN ('sent', 'running', 'delayed'))", name="chunk_deadline"
+    ),
+    sa.CheckConstraint("(result IS NOT NULL) = (state = 'succeeded')", name="chunk_result"),
+    Index("chunks_by_commit", "job_id", "commit_number", "barrier"),
+    _partial_index("chunks_in_line", "queue", "rank", "turn", "id", where="state = 'waiting'"),
+    _partial_index("chunks_in_job_line", "job_id", "turn", "id", where="state = 'waiting'"),
+    _partial_index("chunks_in_flight", "deadline", where="deadline IS NOT NULL"),
+    sqlite_autoincrement=True,  # an id never returns, so an old claim cannot match a new row
+)
+
+Table(
+    "workers",
+    metadata,
+    Column("route", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _required("slots", Integer),
+    _required("alive_until", Double),
+)
+
+Table(
+    "logs",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _job_id(),
+    _required("at", Double),
+    _required("level", Text),
+    _required("message", Text),
+    Index("logs_by_job", "job_id", "id"),
+)
+
+Table(
+    "metrics",
+    metadata,
+    _job_id(),
+    _required("series", Text),
+    _required("x", Double),
+    Column("value", Double),
+    sa.PrimaryKeyConstraint("job_id", "series", "x"),
+)
+
+Table(
+    "models",
+    metadata,
+    Column("family", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    _job_id(),
+    _required("data_hash", Text),
+    _required("params", Text),
+    _required("metrics", Text),
+    _required("payload", Text),
+    _required("created_at", Double),
+    Column("reign", Integer),  # the champion has the greatest; a rollback clears it
+    _required("held", Boolean, "false"),
+    _required("share", Double, "0"),
+)
+
+Table(
+    "schedules",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("timing", Text),
+    _required("handled_until", Double),
+    _required("paused", Boolean, "false"),
+    _required("checked_at", Double),
+    Column("note", Text),
+)
+
+Table(
+    "outputs",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _job_id(),
+    _required("table_name", Text),
+    _required("name", Text),
+    _required("cycle", Text),
+    _required("as_of", Double),
+    _required("row_count", sa.BigInteger),
+    _required("column_names", Text),
+    Index("outputs_by_job", "job_id"),
+    Index("outputs_by_age", "table_name", "name", "cycle", "as_of"),
+)
+
+
+def result_table(table: str, within: sa.MetaData = metadata, /, **columns: Any) -> Table:
+    return Table(
+        table,
+        within,
+        *(Column(column, kind) for column, kind in columns.items()),
+        Column("job_id", Text, primary_key=True),
+        _required("name", Text),
+        _required("as_of", sa.DateTime(timezone=True)),
+        Column("row_number", Integer, primary_key=True, autoincrement=False),
+        sqlite_with_rowid=False,
+        info={"result": True},
+    )
+
+
+_band = {"low": Double, "high": Double}
+result_table("car_prices", record_id=Text, price=Double, **_band, model_version=Integer)
+result_table(
+    "film_neighbours",
+    film_id=Text,
+    metric=Text,
+    rank=Integer,
+    neighbour_id=Text,
+    score=Double,
+    grade=Text,
+)
+result_table("borrowing_forecasts", series=Text, period=Text, model=Text, loans=Double, **_band)
+result_table(
+    "ad_matches", record_id=Text, category=Text, score=Double, push=Integer, model_version=Integer
+)
+result_table(
+    "slot_prices",
+    cycle=Text,
+    slot=Text,
+    **{f"b{grade}": Double for grade in range(1, 6)},
+    grade=Text,
+    rank=Integer,
+    reserve=Double,
+)
+result_table("slot_awards", cycle=Text, slot=Text, advertiser=Text, seconds=Double, price=Double)
+result_table(
+    "ctr_predictions", record_id=Text, probability=Double, bid=Double, model_version=Integer
+)
+result_table(
+    "ctr_factors",
+    factor=Text,
+    level=Text,
+    impressions=sa.BigInteger,
+    clicks=sa.BigInteger,
+    ctr=Double,
+    **_band,
+    odds_ratio=Double,
+)
+
+# Their latest rows are kept for each cycle, not only for each name.
+BY_CYCLE = ("slot_prices", "slot_awards")
+
+
+def latest_view(table: str, by_cycle: bool = False) -> str:
+    return f"""
+        CREATE VIEW latest_{table} AS
+        SELECT t.* FROM outputs o
+        JOIN "{table}" t ON t.job_id = o.job_id {"AND t.cycle = o.cycle" if by_cycle else ""}
+        WHERE o.table_name = '{table}' AND NOT EXISTS (
+            SELECT 1 FROM outputs newer
+            WHERE newer.table_name = o.table_name AND newer.name = o.name
+              AND newer.cycle = o.cycle AND newer.as_of >= o.as_of
+              AND (newer.as_of > o.as_of OR newer.id > o.id))"""
