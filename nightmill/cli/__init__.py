@@ -1,0 +1,76 @@
+"""The `nightmill` command. Each command's module is imported only when it runs."""
+
+import os
+import sys
+
+from cyclopts import App, CycloptsError, Parameter
+
+from nightmill.storage.errors import NightmillError, without_passwords
+
+REFUSED = 2
+
+app = App(
+    name="nightmill",
+    help="Batch machine-learning jobs on Celery.",
+    default_parameter=Parameter(negative=()),
+    help_format="plaintext",
+)
+
+_COMMANDS = {
+    "list": ("jobs:kinds", "Job kinds, a line each."),
+    "run": ("submitting:run", "Submit a job, show its progress and print its result."),
+    "submit": ("submitting:submit", "Submit a job and print its id."),
+    "jobs": ("jobs:recent", "Recent jobs."),
+    "show": ("jobs:show", "A job's state, parameters and result."),
+    "watch": ("jobs:watch", "Follow a job to its end."),
+    "logs": ("jobs:logs", "A job's log."),
+    "cancel": ("jobs:cancel", "Stop a job and its running chunks."),
+    "retry": ("jobs:retry", "Run a failed or cancelled job again, keeping its finished chunks."),
+    "export": ("jobs:export", "Write a result table as CSV, xlsx or Parquet."),
+    "models": ("models:app", "List, promote, roll back and challenge models."),
+    "up": ("services:up", "Workers, beat, Flower and the web server together."),
+    "worker": ("services:worker", "Run chunks."),
+    "flower": ("services:flower", "Watch chunks and workers in Flower."),
+}
+for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
+    app.command(f"nightmill.cli.{target}", name=name, help=summary, sort_key=order)
+
+
+def main() -> None:
+    tokens = sys.argv[1:]
+    try:
+        if tokens[:1] in (["run"], ["submit"]) and len(tokens) > 1 and tokens[1][:1] != "-":
+            from nightmill.cli.submitting import with_job_options
+
+            with_job_options(*tokens)
+        else:
+            app(tokens, exit_on_error=False)
+    except CycloptsError:
+        sys.exit(REFUSED)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        message = _explained(error)
+        if "--json" in tokens:
+            import json
+
+            refusal = {"id": None, "job": None, "state": None, "result": None, "error": message}
+            print(json.dumps(refusal, ensure_ascii=False))
+        print(f"Error: {message}", file=sys.stderr)
+        sys.exit(REFUSED)
+
+
+def _explained(error: Exception) -> str:
+    from pydantic import ValidationError
+    from sqlalchemy.exc import ArgumentError, DBAPIError
+
+    if isinstance(error, DBAPIError | ArgumentError):
+        cause = getattr(error, "orig", error)
+        return without_passwords(f"The database failed: {cause}. Try `nightmill doctor`.")
+    if isinstance(error, ValidationError) and error.title == "Settings":
+        return " ".join(
+            f"NIGHTMILL_{str(p['loc'][0]).upper()}: {p['msg']}." for p in error.errors()
+        )
+    if isinstance(error, NightmillError | OSError):
+        return without_passwords(str(error))
+    raise error

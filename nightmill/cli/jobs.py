@@ -1,0 +1,157 @@
+"""Commands about job kinds and submitted jobs."""
+
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from nightmill.cli import display
+from nightmill.client import Client, Handle, JobFailed
+from nightmill.storage.settings import Settings
+from nightmill.tasks import catalogue
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+
+def kinds(*, json: bool = False) -> None:
+    jobs = catalogue.all_jobs(Settings())
+    if json:
+        display.print_json([{"job": kind, "summary": job.summary} for kind, job in jobs.items()])
+        return
+    for kind, job in jobs.items():
+        print(f"{kind:{max(map(len, jobs))}}  {job.summary}".rstrip())
+
+
+def recent(
+    *,
+    limit: int = 50,
+    state: State | None = None,
+    job: str | None = None,
+    name: str | None = None,
+    schedule: str | None = None,
+    json: bool = False,
+) -> None:
+    jobs = Client().jobs(max(limit, 0), state=state, job=job, name=name, schedule=schedule)
+    if json:
+        display.print_json(jobs)
+        return
+    display.print_table(
+        ["id", "job", "name", "state", "chunks", "submitted"],
+        (
+            [*(one[key] for key in ("id", "job", "name", "state")), _chunks(one), _submitted(one)]
+            for one in jobs
+        ),
+    )
+
+
+def _chunks(job: dict[str, Any]) -> str:
+    return f"{job['chunks_done']}/{job['chunks_total']}"
+
+
+def _submitted(job: dict[str, Any]) -> str:
+    return display.local_time(job["submitted_at"])
+
+
+def show(id: str, *, json: bool = False) -> None:
+    handle = Client().job(id)
+    job = handle.details()
+    if json:
+        display.print_json(job | {"metrics": handle.metrics()})
+    else:
+        display.say(f"Job {id}: {job['job']}, {job['state']}, {_chunks(job)} chunks")
+        versions = ", ".join(job["code_versions"])
+        display.say(f"Name {job['name']}, submitted {_submitted(job)}, code {versions}")
+        for key, value in job["params"].items():
+            if isinstance(value, dict) and ("files" in value or "artifact" in value):
+                files = [f"{f['name']} ({f['artifact'][:19]})" for f in value.get("files", [value])]
+                value = ", ".join(files) or value["query"]["sql"]
+            if value not in (None, []):
+                display.say(f"  {key}: {value}")
+        display.print_outcome(handle, job)
+    sys.exit(job["state"] in ("failed", "cancelled"))
+
+
+def watch(id: str, *, json: bool = False) -> None:
+    follow(Client().job(id), json)
+
+
+def wait_with_bar(handle: Handle) -> None:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    console, said = Console(stderr=True), set[str]()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Starting", total=1)
+
+        def update(job: dict[str, Any]) -> None:
+            text = f"{job['job']}: {job['stage'] or job['state']} ({_chunks(job)} chunks)"
+            bar.update(task, completed=job["progress"], description=text)
+            if job["hold_up"] and job["hold_up"] not in said:
+                said.add(job["hold_up"])
+                console.print(job["hold_up"], markup=False)
+
+        with suppress(JobFailed):
+            handle.wait(on_progress=update)
+
+
+def follow(handle: Handle, as_json: bool) -> None:
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        print(f"Job {handle.id}", file=sys.stderr)
+        wait_with_bar(handle)
+    except KeyboardInterrupt:
+        print(
+            f"\nStopped waiting; finished chunks are kept. Resume: nightmill watch {handle.id}\n"
+            f"Or give it up: nightmill cancel {handle.id}",
+            file=sys.stderr,
+        )
+        if as_json:
+            display.print_json(handle.details())
+        sys.exit(130)
+    job = handle.details()
+    display.print_json(job) if as_json else display.print_outcome(handle, job)
+    sys.exit(job["state"] != "succeeded")
+
+
+def logs(id: str, *, json: bool = False) -> None:
+    lines = Client().job(id).logs()
+    if json:
+        display.print_json(lines)
+        return
+    for line in lines:
+        display.say(f"{display.local_time(line['at'])} {line['level']:7} {line['message']}")
+
+
+def cancel(id: str, *, json: bool = False) -> None:
+    job = Client().job(id).cancel().details()
+    display.print_json(job) if json else print(f"Job {id} is cancelled.")
+
+
+def retry(id: str, *, json: bool = False) -> None:
+    job = Client().job(id).retry().details()
+    if json:
+        display.print_json(job)
+    else:
+        print(f"Job {id} is queued with {job['chunks_done']} chunks kept: nightmill watch {id}")
+
+
+def export(id: str, table: str, *, out: Path | None = None) -> None:
+    """Write a result table: CSV on standard output, or a .csv, .xlsx or .parquet file."""
+    from nightmill.storage.export import write
+
+    frame = Client().job(id).table(table)
+    if out is None:
+        write(frame, "csv", sys.stdout.buffer, for_excel=False)
+        return
+    # A refusal or a full disk must not destroy a file that is already there.
+    with tempfile.TemporaryDirectory(dir=out.parent) as folder:
+        with open(draft := Path(folder, out.name), "wb") as file:
+            write(frame, out.suffix.lower().lstrip("."), file)
+        draft.replace(out)
+    print(f"Wrote {len(frame):,} rows to {out}", file=sys.stderr)

@@ -1,0 +1,77 @@
+"""`nightmill models`."""
+
+from cyclopts import App
+
+from nightmill.cli import display
+from nightmill.client import Client
+from nightmill.storage.errors import DataError
+from nightmill.storage.history import timestamp
+from nightmill.wording import number
+
+app = App(name="models", help="List, promote, roll back and challenge models.")
+
+
+@app.default
+def listing(*, json: bool = False) -> None:
+    models = Client().models.list()
+    if json:
+        display.print_json(models)
+        return
+    rows = []
+    for model in models:
+        role = "champion" if model["champion"] else "challenger"
+        role += ", held" if model["held"] else f", {model['share']:.0%}" if model["share"] else ""
+        scores = [
+            f"{k} {number(v)}"
+            for k, v in model["metrics"].items()
+            if not isinstance(v, dict | list)
+        ]
+        created = display.local_time(timestamp(model["created_at"]))
+        identity = [model[key] for key in ("family", "name", "version")]
+        rows.append([*identity, role, ", ".join(scores[:4]), model["job_id"], created])
+    display.print_table(["family", "name", "version", "role", "metrics", "job", "created"], rows)
+
+
+def _family(client: Client, family: str | None, name: str) -> str:
+    """The family may be left out where only one has a model of that name."""
+    families = sorted({m["family"] for m in client.models.list() if m["name"] == name})
+    if family is None and len(families) != 1:
+        choices = ", ".join(families) or f"none has a model named '{name}'"
+        raise DataError(f"Say which family with --family: {choices}.")
+    return family or families[0]
+
+
+@app.command
+def promote(version: int, *, family: str | None = None, name: str = "default") -> None:
+    """Make a version the champion."""
+    client = Client()
+    client.models.promote(family := _family(client, family, name), version, name)
+    display.say(f"Version {version} of {family}/{name} is the champion.")
+
+
+@app.command
+def rollback(family: str | None = None, *, name: str = "default") -> None:
+    """Return to the champion before this one, and hold it until `release`."""
+    client = Client()
+    version = client.models.rollback(family := _family(client, family, name), name)
+    display.say(
+        f"Version {version} of {family}/{name} is the champion, held until `models release`."
+    )
+
+
+@app.command
+def release(family: str | None = None, *, name: str = "default") -> None:
+    """Let new versions replace a champion that a rollback holds."""
+    client = Client()
+    client.models.release(family := _family(client, family, name), name)
+    display.say(f"A better version can replace the champion of {family}/{name} again.")
+
+
+@app.command
+def challenge(
+    version: int, *, share: float = 0.1, family: str | None = None, name: str = "default"
+) -> None:
+    """Give a version a share of the model server's traffic. A share of 0 ends the test."""
+    client = Client()
+    client.models.challenge(family := _family(client, family, name), version, share, name)
+    display.say(f"Version {version} of {family}/{name} gets {share:.0%} of the traffic.")

@@ -1,0 +1,85 @@
+"""Commands that keep running."""
+
+import os
+import re
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from nightmill import processes
+from nightmill.storage.errors import DataError
+from nightmill.storage.settings import Settings
+from nightmill.storage.store import Store
+
+LOOPBACK = "127.0.0.1"
+USER = "nightmill"
+
+
+def worker(*, queue: list[str] | None = None, concurrency: int | None = None) -> None:
+    """Run chunks.
+
+    Args:
+        queue: A queue to serve, such as gpu; repeat for more. `default` if none is given.
+        concurrency: Chunks at a time. The usable cores by default.
+    """
+    from nightmill.workers.worker import serve
+
+    queues = queue or ["default"]
+    for name in queues:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,60}", name):
+            raise DataError(f"'{name}' cannot name a queue. Use letters, digits, - and _.")
+    given: dict[str, Any] = {} if concurrency is None else {"concurrency": concurrency}
+    settings = Settings(**given)
+    print(f"Worker: {settings.concurrency} processes for {', '.join(queues)}", flush=True)
+    serve(settings, queues)
+
+
+def flower(*, port: int = 5555, host: str = LOOPBACK) -> None:
+    """Watch chunks and workers in Flower. Log in as `nightmill` with the token."""
+    from nightmill.workers.app import app, configure
+
+    settings = Settings()
+    # Through the environment, since other users can read a command line.
+    os.environ["FLOWER_BASIC_AUTH"] = f"{USER}:{settings.login_token()}"
+    print(f"Flower: http://{host}:{port} (user {USER}; {_token_place(settings)})", flush=True)
+    configure(app, settings).start(
+        ["--quiet", "flower", f"--address={host}", f"--port={port}", "--logging=warning"]
+    )
+
+
+def _token_place(settings: Settings) -> str:
+    place = "NIGHTMILL_TOKEN" if settings.token else settings.home / "token"
+    return f"the password is in {place}"
+
+
+def up(*, port: int = 8000, flower_port: int = 5555, host: str = LOOPBACK) -> None:
+    """Workers, beat, Flower and the web server together. One that dies is started again."""
+    settings = Settings()
+    Store(settings)  # a bad database stops here, and not in four children
+    environment = settings.environment()
+    if "flower_url" not in settings.model_fields_set:
+        environment["NIGHTMILL_FLOWER_URL"] = f"http://{host}:{flower_port}"
+    commands = [
+        ("worker",),
+        ("flower", f"--port={flower_port}", f"--host={host}"),
+    ]
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    children = {c: processes.start("nightmill", *c, environment=environment) for c in commands}
+    started = dict.fromkeys(commands, time.monotonic())
+    try:
+        with suppress(KeyboardInterrupt):
+            while True:
+                time.sleep(0.2)
+                for command, child in children.items():
+                    if child.poll() is not None and time.monotonic() - started[command] > 5:
+                        print(f"{command[0]} stopped; starting it again", file=sys.stderr)
+                        processes.stop(child)
+                        children[command] = processes.start(
+                            "nightmill", *command, environment=environment
+                        )
+                        started[command] = time.monotonic()
+    finally:
+        processes.stop(*children.values())

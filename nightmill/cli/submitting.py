@@ -1,0 +1,98 @@
+"""`run` and `submit`, whose options come from the job's parameters."""
+
+import argparse
+import inspect
+import json
+import sys
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from nightmill.cli import display
+from nightmill.cli.jobs import follow
+from nightmill.client import Client
+from nightmill.storage.errors import DataError, near_match
+from nightmill.storage.settings import Settings
+from nightmill.tasks import catalogue, params
+from nightmill.tasks.flow import Job
+
+
+def run(job: str) -> None:
+    """Submit a job, show its progress and print its result. `run JOB --help` gives its options."""
+    with_job_options("run", job)
+
+
+def submit(job: str) -> None:
+    """Submit a job and print its id. `submit JOB --help` gives its options."""
+    with_job_options("submit", job)
+
+
+def with_job_options(command: str, kind: str, *tokens: str) -> None:
+    given = _parse(command, catalogue.find_job(Settings(), kind), tokens)
+    as_json = given.pop("json")
+    handle = Client().submit(kind, **given)
+    if command == "run":
+        follow(handle, as_json)
+        return
+    details = handle.details()
+    display.print_json(details) if as_json else print(handle.id)
+    for warning in details["warnings"]:
+        print(warning, file=sys.stderr)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise DataError(message)
+
+
+def _parse(command: str, job: Job, tokens: tuple[str, ...]) -> dict[str, Any]:
+    """Values stay text here; submission checks them as it does for every other caller."""
+    parser = _Parser(
+        prog=f"nightmill {command} {job.kind}",
+        usage="%(prog)s [options]",
+        description=inspect.getdoc(job.flow),
+        allow_abbrev=False,
+        argument_default=argparse.SUPPRESS,
+    )
+    fields, own, inputs = (
+        params.all_fields(job),
+        params.model_of(job).model_fields,
+        params.inputs_of(job),
+    )
+    shared = parser.add_argument_group("options of every job")
+    for name, field in fields.items():
+        kinds = params.alternatives(field)
+        how: dict[str, Any] = {"metavar": "FILE" if name in inputs else _placeholder(name, kinds)}
+        if kinds == (bool,):
+            how = {"action": argparse.BooleanOptionalAction if field.default else "store_true"}
+        elif name in inputs or params.is_list(field):  # a shell may have expanded a glob
+            how |= {"action": "extend", "nargs": "+"}
+        elif any(dict in (kind, get_origin(kind)) for kind in kinds):
+            how |= {"type": json.loads, "metavar": "JSON"}
+        group = parser if name in own else shared
+        group.add_argument(params.option(name), dest=name, help=_help(field), **how)
+    shared.add_argument("--json", action="store_true", default=False, help="Print one JSON value")
+    parsed, unknown = parser.parse_known_args(tokens)
+    if unknown:
+        word = unknown[0].partition("=")[0]
+        hint = near_match(word, map(params.option, fields))
+        raise DataError(f"{job.kind} has no option {word}. {hint}")
+    values = vars(parsed)
+    return values | {name: values[name][0] for name in inputs if len(values.get(name, ())) == 1}
+
+
+def _placeholder(name: str, kinds: tuple[Any, ...]) -> str:
+    if get_origin(kinds[0]) is Literal:
+        return "|".join(map(str, get_args(kinds[0])))
+    return {int: "N", float: "X"}.get(kinds[0], name.upper())
+
+
+def _help(field: FieldInfo) -> str:
+    notes = ["repeat for more"] if params.is_list(field) else []
+    if field.is_required():
+        notes.append("required")
+    elif field.default is not False and field.default not in (None, "", (), [], {}):
+        values = field.default if params.is_list(field) else [field.default]
+        notes.append(f"default: {' '.join(map(str, values))}")
+    text = f"{field.description or ''} ({'; '.join(notes)})" if notes else field.description or ""
+    return text.replace("%", "%%")

@@ -1,0 +1,1 @@
+"""Schedules, and the Celery beat scheduler that turns them into jobs."""

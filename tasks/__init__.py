@@ -1,0 +1,1 @@
+"""What jobs are, the five families, and the learning code that they share."""

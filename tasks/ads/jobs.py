@@ -1,0 +1,1 @@
+"""TV ad matching, slot pricing and auctions."""

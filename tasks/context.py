@@ -1,0 +1,143 @@
+"""What a running flow or step can ask of the engine."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from nightmill.storage import registry, results
+from nightmill.storage.artifacts import Artifacts
+from nightmill.storage.errors import NightmillError
+from nightmill.storage.ledger import Notes
+from nightmill.storage.reading.source import Table
+from nightmill.storage.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from nightmill.storage.reading.sheet import Sheet
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    id: str
+    name: str
+    as_of: datetime  # the due time in the schedule's zone, or else the submission time
+    schedule: str | None
+
+
+@dataclass
+class Context:
+    store: Store
+    job: JobInfo
+    notes: Notes = field(default_factory=Notes)
+    progress: tuple[float | None, str | None] = (None, None)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Rows that an earlier job wrote to a table."""
+
+    job_id: str
+    cycle: str
+    as_of: float
+    rows: int
+
+
+_current: ContextVar[Context] = ContextVar("nightmill")
+
+
+@contextmanager
+def using(context: Context) -> Iterator[Context]:
+    token = _current.set(context)
+    try:
+        yield context
+    finally:
+        _current.reset(token)
+
+
+def current() -> Context:
+    try:
+        return _current.get()
+    except LookupError:
+        raise NightmillError(
+            "This works only in a job. In tests use Client(inline=True)."
+        ) from None
+
+
+def this_job() -> JobInfo:
+    return current().job
+
+
+def progress(share: float | None, stage: str) -> None:
+    """For flows: how far the job is, from 0 to 1, and what it does next. None counts chunks."""
+    current().progress = (share, stage)
+
+
+# The rest is for steps and submission checks.
+
+
+def artifacts() -> Artifacts:
+    return current().store.artifacts
+
+
+def log(message: str, level: str = "info") -> None:
+    current().notes.logs.append((time.time(), level, str(message)))
+
+
+def metric(series: str, x: float, value: float) -> None:
+    """Adds a point to a curve, such as the loss at an epoch."""
+    current().notes.metrics.append(
+        (series, float(x), float(value) if math.isfinite(value) else None)
+    )
+
+
+def read(table: Table, expect: Sequence[str] = ()) -> Sheet:
+    """The whole table. `expect` names further columns by which to find the header."""
+    from nightmill.storage.reading import sheet
+
+    return sheet.read(artifacts(), table, expect)
+
+
+def read_batches(table: Table, rows: int, expect: Sequence[str] = ()) -> Iterator[Sheet]:
+    from nightmill.storage.reading import sheet
+
+    return sheet.batches(artifacts(), table, rows, expect)
+
+
+def champion(family: str) -> registry.Model | None:
+    """The family's champion under this job's name, if there is one."""
+    with current().store.db.read() as session:
+        return registry.champion(session, family, this_job().name)
+
+
+def find_model(family: str, version: int | None = None) -> registry.Model:
+    """That version or the champion under this job's name; an error says when there is none."""
+    with current().store.db.read() as session:
+        return registry.find(session, family, this_job().name, version)
+
+
+def challenger_version(family: str) -> int | None:
+    """The version that `models challenge` gave a share of the traffic."""
+    with current().store.db.read() as session:
+        found = registry.challenger(session, family, this_job().name)
+    return found[0] if found else None
+
+
+def earlier_outputs(table: str) -> list[Output]:
+    """What jobs of this name wrote to a table up to this job's `as_of`, newest first."""
+    job = this_job()
+    with current().store.db.read() as session:
+        rows = results.earlier(session, table, job.name, job.as_of.timestamp() + 1e-6)
+    return [Output(*row) for row in rows]
+
+
+def read_output(table: str, job_id: str, offset: int = 0, limit: int = 2**30) -> pd.DataFrame:
+    with current().store.db.read() as session:
+        return results.read(session, job_id, table, offset, limit)

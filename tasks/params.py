@@ -1,0 +1,117 @@
+"""A flow's signature as parameters: one source for CLI options, API schema and web form."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic.fields import FieldInfo
+
+from nightmill.storage.reading.source import File, Table
+from nightmill.tasks.flow import Job
+
+
+def about(description: str, **limits: Any) -> Any:
+    """For `Annotated`: a parameter's help, and pydantic limits such as `ge=1`."""
+    return Field(description=description, **limits)
+
+
+@dataclass(frozen=True)
+class ColumnOf:
+    """For `Annotated`: the value names columns of that table parameter."""
+
+    table: str = "data"
+
+
+class Needs:
+    """For `Annotated` on a table: the columns that it must have."""
+
+    def __init__(self, *columns: str) -> None:
+        self.columns = columns
+
+
+Seed = Annotated[int, about("The same seed gives the same result", ge=0, lt=2**31)]
+Promote = Annotated[bool, about("Make the new model the champion, whatever it scores")]
+ModelVersion = Annotated[int | None, about("A model version; the champion by default", ge=1)]
+RecordId = Annotated[str | None, ColumnOf(), about("Column of ids; row numbers by default")]
+Ignore = Annotated[Sequence[str], ColumnOf(), about("A column to leave out")]
+
+
+class JobOptions(BaseModel):
+    """What every job takes."""
+
+    name: str = Field(
+        "default",
+        description="Keeps results and models apart from those of other names",
+        pattern=r"^[^/\x00-\x1f]{1,100}$",
+    )
+    priority: int = Field(0, description="Higher goes first", ge=-1000, le=1000)
+    queue: str = Field(
+        "default", description="The workers' queue", pattern=r"^[A-Za-z0-9_-]{1,60}$"
+    )
+    idempotency_key: str | None = Field(
+        None, description="Submitting with the same key again gives the same job", max_length=200
+    )
+
+
+class TableOptions(BaseModel):
+    """What every job with a table takes."""
+
+    encoding: str | None = Field(
+        None, description="Of text files, such as gbk; detected by default"
+    )
+    no_header: bool = Field(False, description="The file has no header: columns are c1, c2…")
+    sheet: str | None = Field(None, description="The Excel sheet to read")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
+        None, description="How to read 01/02/2024 where the data cannot tell"
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark, where the data cannot tell"
+    )
+
+
+@cache
+def model_of(job: Job) -> type[BaseModel]:
+    hints = get_type_hints(job.flow, include_extras=True)
+    fields: dict[str, Any] = {}
+    for name, parameter in inspect.signature(job.flow).parameters.items():
+        required = parameter.default is parameter.empty
+        implied = Any if required or parameter.default is None else type(parameter.default)
+        fields[name] = (hints.get(name, implied), ... if required else parameter.default)
+    config = ConfigDict(
+        protected_namespaces=(), coerce_numbers_to_str=True, allow_inf_nan=False, title=job.kind
+    )
+    return create_model(job.kind, __config__=config, **fields)
+
+
+def alternatives(field: FieldInfo) -> tuple[Any, ...]:
+    """The types that a parameter may have, None apart."""
+    is_union = get_origin(field.annotation) in (Union, UnionType)
+    kinds = get_args(field.annotation) if is_union else (field.annotation,)
+    return tuple(kind for kind in kinds if kind is not type(None))
+
+
+def is_list(field: FieldInfo) -> bool:
+    kinds = (get_origin(kind) or kind for kind in alternatives(field))
+    return any(kind in (list, tuple, Sequence) for kind in kinds)
+
+
+def inputs_of(job: Job) -> dict[str, type]:
+    """The parameters that are a `Table` or a `File`."""
+    fields = model_of(job).model_fields.items()
+    return {name: kind for name, f in fields for kind in alternatives(f) if kind in (Table, File)}
+
+
+def all_fields(job: Job) -> dict[str, FieldInfo]:
+    """The job's own parameters, then the options that the engine adds."""
+    own = model_of(job).model_fields
+    reading = TableOptions.model_fields if Table in inputs_of(job).values() else {}
+    shared = reading | JobOptions.model_fields
+    return own | {name: field for name, field in shared.items() if name not in own}
+
+
+def option(name: str) -> str:
+    return "--" + name.replace("_", "-")

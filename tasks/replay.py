@@ -1,0 +1,139 @@
+"""Runs a flow against stored chunk results, as far as they reach."""
+
+import random
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+from nightmill.storage.errors import DataError
+from nightmill.tasks.codec import to_json
+from nightmill.tasks.flow import Call, Gather
+
+_CLOCKS = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns"}
+_CLOCKS |= {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
+
+
+@dataclass(slots=True)
+class _Strand:
+    """A flow or sub-flow, and the gather that it waits in."""
+
+    coroutine: Any
+    parent: "_Strand | None" = None
+    place: int = 0
+    values: list[Any] | None = None
+    missing: int = 0
+
+
+@dataclass(slots=True)
+class _Wait:
+    call: Call[Any]
+    barrier: str
+    places: list[tuple[_Strand, int]] = field(default_factory=list)
+
+
+class _Run:
+    """Stays suspended between calls, so that a long flow costs the same for each round."""
+
+    def __init__(self, flow: Awaitable[Any], results: dict[str, str]) -> None:
+        self._results = results
+        self._ready = deque([_Strand(flow.__await__())])
+        self._waits: dict[str, _Wait] = {}
+        self.done, self.value = False, None
+
+    def advance(self, new_keys: Iterable[str]) -> list[_Wait]:
+        """Gives the chunks that the flow has begun to wait for."""
+        for key in new_keys:
+            if wait := self._waits.pop(key, None):
+                for strand, place in wait.places:
+                    self._fill(strand, place, wait.call.step.result.loads(self._results[key]))
+        wanted: list[_Wait] = []
+        while self._ready:
+            strand = self._ready.popleft()
+            try:
+                awaited = strand.coroutine.send(strand.values)
+            except StopIteration as end:
+                if strand.parent:
+                    self._fill(strand.parent, strand.place, end.value)
+                else:
+                    self.done, self.value = True, end.value
+            else:
+                self._suspend(strand, awaited, wanted)
+        return wanted
+
+    def _suspend(self, strand: _Strand, awaited: Any, wanted: list[_Wait]) -> None:
+        if not isinstance(awaited, Gather):
+            raise DataError("A flow can await only steps, gather() and other flows; not asyncio.")
+        strand.values, strand.missing = [None] * len(awaited.parts), len(awaited.parts)
+        if not awaited.parts:
+            self._ready.append(strand)
+        barrier = None
+        for place, part in enumerate(awaited.parts):
+            if not isinstance(part, Call):
+                self._ready.append(_Strand(part.__await__(), strand, place))
+            elif part.key in self._results:
+                self._fill(strand, place, part.step.result.loads(self._results[part.key]))
+            else:
+                if part.key not in self._waits:
+                    barrier = barrier or part.key
+                    self._waits[part.key] = _Wait(part, barrier)
+                    wanted.append(self._waits[part.key])
+                self._waits[part.key].places.append((strand, place))
+
+    def _fill(self, strand: _Strand, place: int, value: Any) -> None:
+        assert strand.values is not None
+        strand.values[place] = value
+        strand.missing -= 1
+        if not strand.missing:
+            self._ready.append(strand)
+
+
+class Replay:
+    """Runs the flow twice in step. An impure flow gives itself away when the two differ."""
+
+    def __init__(self, start: Callable[[], Awaitable[Any]], module: str) -> None:
+        self._results: dict[str, str] = {}
+        self._run, self._twin = _Run(start(), self._results), _Run(start(), self._results)
+        self._module = module
+        self._clock: str | None = None
+
+    @property
+    def done(self) -> bool:
+        return self._run.done
+
+    @property
+    def value(self) -> Any:
+        return self._run.value
+
+    def advance(self, results: dict[str, str]) -> list[tuple[Call[Any], str]]:
+        """Takes the results since the last call; gives the calls now awaited and their barriers."""
+        self._results.update(results)
+        wanted = self._run.advance(results)
+        dice, profiler = random.getstate(), sys.getprofile()
+        sys.setprofile(self._watch_for_clocks)
+        try:
+            again = self._twin.advance(results)
+        finally:
+            sys.setprofile(profiler)
+        if self._clock:
+            raise _impure(f"reads the clock with {self._clock}()")
+        if random.getstate() != dice:
+            raise _impure("draws random numbers")
+        same_calls = [wait.call.key for wait in wanted] == [wait.call.key for wait in again]
+        if not same_calls or to_json(self._run.value) != to_json(self._twin.value):
+            raise _impure("differs between two runs, so it reads the clock or draws random numbers")
+        return [(wait.call, wait.barrier) for wait in wanted]
+
+    def _watch_for_clocks(self, frame: FrameType, event: str, function: Any) -> None:
+        is_clock = event == "c_call" and getattr(function, "__qualname__", "") in _CLOCKS
+        if is_clock and frame.f_globals.get("__name__") == self._module:
+            self._clock = function.__qualname__
+
+
+def _impure(how: str) -> DataError:
+    return DataError(
+        f"The flow {how}. A flow is replayed and must be pure: do that in a step, pass a seed "
+        "as a parameter, or use this_job().as_of for the time."
+    )

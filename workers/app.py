@@ -1,0 +1,81 @@
+"""The Celery app. One chunk is one task, whose message is the chunk's id."""
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from celery import Celery
+
+from nightmill.storage.database import Row
+from nightmill.storage.settings import EMBEDDED_BROKER, Settings
+from nightmill.storage.store import Store
+from nightmill.workers.runner import ChunkFailed, Runner, patiently
+
+TASK = "nightmill.chunk"
+
+
+def configure(celery: Celery, settings: Settings) -> Celery:
+    celery.conf.update(
+        broker_url=settings.broker_url,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 5},
+        # Leases, retries and results are the ledger's, so Celery acks early and keeps nothing.
+        task_ignore_result=True,
+        task_publish_retry=False,
+        task_default_queue="default",
+        worker_prefetch_multiplier=1,
+        worker_disable_prefetch=True,
+        worker_pool_start_method="spawn",  # a fork after a torch operation hangs
+        worker_proc_alive_timeout=60,
+        worker_lost_wait=0.5,
+        worker_send_task_events=True,
+    )
+    if settings.broker_url == EMBEDDED_BROKER:
+        celery.conf.update(
+            broker_transport="nightmill.workers.folder_broker:Transport",
+            broker_transport_options={
+                "control_folder": str(settings.home / "broker"),
+                "slots": settings.concurrency,
+            },
+            worker_disable_prefetch=False,  # the transport does it itself
+        )
+    return celery
+
+
+# Spawned pool processes find the app by importing this module. It connects to nothing here.
+app = Celery("nightmill", include=[__name__])
+
+
+def send(celery: Celery, chunks: Sequence[Row]) -> None:
+    for chunk in chunks:
+        celery.send_task(
+            TASK,
+            (chunk.id, chunk.route),
+            queue=chunk.route,
+            task_id=f"{chunk.job_id}-{chunk.id}-{chunk.attempt + 1}",
+            shadow=f"{chunk.job}: {chunk.step.rpartition('.')[2]}",
+            argsrepr=f"job {chunk.job_id}, chunk {chunk.id}",
+            ignore_result=True,
+        )
+
+
+@cache
+def _runner(worker: str) -> Runner:
+    settings = Settings()
+    return Runner(patiently(lambda: Store(settings)), worker, settings.lease_seconds)
+
+
+@app.task(name=TASK, bind=True, throws=(ChunkFailed,))  # type: ignore[untyped-decorator]
+def run_chunk(task: Any, chunk_id: int, route: str) -> str:
+    try:
+        verdict, to_send = _runner(task.request.hostname).run(chunk_id, route)
+    except ChunkFailed:
+        raise
+    except Exception:
+        # The ledger may still hold a claim for this process. Its death is what frees it.
+        task.app.log.get_default_logger().exception("Cannot record chunk %s", chunk_id)
+        os._exit(1)
+    send(task.app, to_send)
+    return verdict

@@ -1,0 +1,120 @@
+"""Claims, runs and commits chunks in this process. It knows nothing of the broker."""
+
+import logging
+import os
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import TypeVar
+
+from nightmill.storage import history, ledger
+from nightmill.storage.database import Row, Unreachable
+from nightmill.storage.errors import DataError, NightmillError, NotFound, without_passwords
+from nightmill.storage.store import Store
+from nightmill.tasks import catalogue
+from nightmill.tasks.context import Context, using
+from nightmill.tasks.flow import STEPS, Job
+from nightmill.workers.flows import Flows, job_info
+
+T = TypeVar("T")
+_PATIENCE_SECONDS = 600
+logger = logging.getLogger(__name__)
+
+
+def patiently(action: Callable[[], T]) -> T:
+    """Waits out a database restart, so that a finished chunk's result is not thrown away."""
+    give_up, pause = time.monotonic() + _PATIENCE_SECONDS, 0.05
+    while True:
+        try:
+            return action()
+        except Unreachable as error:
+            if time.monotonic() > give_up:
+                raise
+            logger.warning("Waiting for the database: %s", error.orig)
+            time.sleep(pause := min(2 * pause, 2))
+
+
+class Runner:
+    def __init__(self, store: Store, worker: str, lease: float) -> None:
+        self._store, self._db = store, store.db
+        self._holder = ledger.Holder(worker, os.getpid(), lease)
+        self._flows = Flows(store)
+        self._job = lru_cache(maxsize=64)(self._load_job)
+
+    def run(self, chunk_id: int, route: str) -> tuple[str, Sequence[Row]]:
+        """Gives a word on what happened, and the chunks to send next."""
+        claim = patiently(lambda: ledger.claim(self._db, chunk_id, route, self._holder))
+        if claim is None:
+            return "not needed any more", ()
+        to_send: Sequence[Row] = ()
+        notes = ledger.Notes()
+        try:
+            job = patiently(partial(self._job, claim.job_id))
+            kind = self._kind(job)
+            flow: Row | None = claim
+            if claim.step != ledger.FLOW:
+                flow, to_send = self._run_step(claim, kind, job, notes)
+            if flow is not None:
+                claim, notes = flow, ledger.Notes()
+                to_send = self._flows.advance(flow, kind, job)
+        except ledger.Refused:
+            patiently(lambda: ledger.release(self._db, self._holder.worker, self._holder.pid))
+            return "too late to commit", ()
+        except (Exception, SystemExit) as error:
+            self._record_failure(claim, error, notes)
+            raise ChunkFailed(_describe(error)) from None
+        return "done", to_send
+
+    def _load_job(self, job_id: str) -> Row:
+        with self._db.read() as session:
+            return history.job(session, job_id, "id, job, name, params, as_of, timezone, schedule")
+
+    def _kind(self, job: Row) -> Job:
+        try:
+            return catalogue.find_job(self._store.settings, job.job)
+        except NotFound:  # another worker may have it, so this is worth a retry
+            raise NightmillError(
+                f"Worker {self._holder.worker} does not know the job '{job.job}'. "
+                "Start it with NIGHTMILL_JOBS naming the job's module."
+            ) from None
+
+    def _run_step(
+        self, claim: Row, kind: Job, job: Row, notes: ledger.Notes
+    ) -> tuple[Row | None, Sequence[Row]]:
+        if claim.step not in STEPS:
+            raise NightmillError(
+                f"Worker {self._holder.worker} has no step {claim.step}. If the code has changed, "
+                "upgrade every worker and `retry` the job."
+            )
+        with using(Context(self._store, job_info(job), notes)):
+            result = STEPS[claim.step].run(claim.arguments)
+        version = catalogue.code_version(kind)
+        return patiently(
+            lambda: ledger.commit(self._db, claim, self._holder, result, version, notes)
+        )
+
+    def _record_failure(self, claim: Row, error: BaseException, notes: ledger.Notes) -> None:
+        is_expected = isinstance(error, NightmillError)
+        if not is_expected:
+            notes.logs.append((time.time(), "error", "".join(traceback.format_exception(error))))
+        # A flow is pure, so its own exception would only be raised again.
+        in_flow = claim.step == ledger.FLOW and not isinstance(error, (OSError, *Unreachable))
+        final = isinstance(error, DataError) or (in_flow and not is_expected)
+
+        def record() -> None:
+            with self._db.write() as session:
+                ledger.fail(session, claim, _describe(error), final, notes)
+
+        patiently(record)
+
+
+class ChunkFailed(Exception):
+    """The ledger has the failure; this shows it in Flower."""
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return f"It ran out of memory. {error}".strip()
+    text = str(error) if isinstance(error, NightmillError) else f"{type(error).__name__}: {error}"
+    return without_passwords(text[:4000])

@@ -1,0 +1,55 @@
+"""Starts a Celery worker with its keeper. Run as a module, it is a temporary worker."""
+
+import os
+import secrets
+import socket
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from celery import signals
+
+from nightmill.storage import dispatch
+from nightmill.storage.settings import Settings
+from nightmill.storage.store import Store
+from nightmill.workers.app import app, configure, send
+from nightmill.workers.keeper import Keeper
+from nightmill.workers.runner import patiently
+
+# Parallelism comes from chunks. One thread each also makes results repeat exactly.
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
+)
+
+
+def serve(settings: Settings, routes: Sequence[str], parent: int | None = None) -> None:
+    """With `parent`, the worker leaves when that process has gone."""
+    os.environ.update(settings.environment() | ONE_THREAD)
+    store = patiently(lambda: Store(settings))
+    configure(app, settings)
+    name = f"worker-{secrets.token_hex(3)}@{socket.gethostname()}"
+    keeper = Keeper(store, name, routes, partial(send, app), parent)
+
+    def start(**_: Any) -> None:
+        keeper.start()
+
+    def leave(**_: Any) -> None:
+        keeper.leave()
+
+    signals.worker_ready.connect(start)
+    signals.worker_shutting_down.connect(leave)
+    signals.worker_shutdown.connect(leave)
+    app.Worker(
+        hostname=name,
+        queues=list(routes),
+        concurrency=settings.concurrency,
+        loglevel="WARNING",
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+    ).start()
+
+
+if __name__ == "__main__":
+    serve(Settings(), [dispatch.job_route(sys.argv[1])], parent=int(sys.argv[2]))
