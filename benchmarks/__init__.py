@@ -1,0 +1,1 @@
+"""Each module has `measure()`, which yields rows of the table that `./run bench` prints."""

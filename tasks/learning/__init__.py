@@ -1,0 +1,1 @@
+"""Learning code that several families share."""

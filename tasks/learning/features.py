@@ -1,0 +1,172 @@
+"""The feature encoder: what was learnt of each column from training rows, applied to any sheet."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nightmill.storage.reading.sheet import Sheet
+
+Role = Literal["number", "date", "category", "text"]
+UNKNOWN = 0  # the code of a rare or unseen value
+_TOKEN = re.compile(r"[a-z]+|\d+(?:\.\d+)?|[\u3400-\u9fff]+")
+
+
+def label(cell: str) -> str:
+    """One spelling for a category: `Petrol ` and `petrol`, or `5.0` and `5`, are the same."""
+    text = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
+
+
+def tokens(cell: str) -> list[str]:
+    """Words, and the first few together: names start with their make and model."""
+    text = label(cell)
+    words = text.split()
+    found = [*words, *_TOKEN.findall(text), *("^" + " ".join(words[:n]) for n in (1, 2, 3))]
+    return list(dict.fromkeys(found)) if words else []
+
+
+def vocabulary(counts: Mapping[str, int], min_count: int, most: int) -> list[str]:
+    """Commonest first, ties by spelling, so that row order changes nothing."""
+    kept = [value for value, count in counts.items() if count >= min_count]
+    return sorted(kept, key=lambda value: (-counts[value], value))[:most]
+
+
+def quantity(sheet: Sheet, name: str, role: Role) -> NDArray[np.float64]:
+    """A number column, or a date column as years; NaN where missing."""
+    if role == "number":
+        return sheet.numbers(name, strict=False)
+    days = (sheet.dates(name, strict=False) - np.datetime64("1970")) / np.timedelta64(1, "D")
+    years: NDArray[np.float64] = 1970 + days / 365.25
+    return years
+
+
+@dataclass
+class Feature:
+    name: str
+    role: Role
+    low: float = 0.0
+    mean: float = 0.0
+    high: float = 0.0
+    values: list[str] = field(default_factory=list)  # categories or tokens; codes count from 1
+
+    @classmethod
+    def fit(cls, sheet: Sheet, name: str, role: Role, min_count: int, most: int) -> Self:
+        if role in ("number", "date"):
+            known = np.sort(quantity(sheet, name, role))
+            known = known[~np.isnan(known)]
+            known = known if len(known) else np.zeros(1)
+            return cls(name, role, float(known[0]), float(known.mean()), float(known[-1]))
+        codes, cells = sheet.distinct(name)
+        counts: Counter[str] = Counter()
+        for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
+            for value in tokens(cell) if role == "text" else [label(cell)]:
+                counts[value] += count
+        return cls(name, role, values=vocabulary(counts, min_count, most))
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {value: code for code, value in enumerate(self.values, 1)}
+
+    def codes(self, sheet: Sheet) -> NDArray[np.int32]:
+        rows, cells = sheet.distinct(self.name)
+        codes = np.array([self._codes.get(label(cell), UNKNOWN) for cell in cells], np.int32)[rows]
+        sheet.reading.count_cells(self.name, "rare or unseen", int((codes == UNKNOWN).sum()))
+        return codes
+
+    def bags(self, sheet: Sheet) -> sparse.csr_array:
+        """(row, token): 1 where the cell has the token."""
+        rows, cells = sheet.distinct(self.name)
+        known = [
+            sorted(self._codes[t] - 1 for t in tokens(cell) if t in self._codes) for cell in cells
+        ]
+        starts = np.cumsum([0, *map(len, known)])
+        flat = np.fromiter((code for codes in known for code in codes), np.int32, starts[-1])
+        shape = (len(cells), len(self.values))
+        return sparse.csr_array((np.ones(len(flat), np.float32), flat, starts), shape)[rows]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    quantities: NDArray[np.float64]  # (row, number or date column); NaN where missing
+    codes: NDArray[np.int32]  # (row, category column)
+    bags: sparse.csr_array  # (row, token), the text columns side by side
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Encoded":
+        return Encoded(self.quantities[rows], self.codes[rows], self.bags[rows])
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {
+            "quantities": self.quantities,
+            "codes": self.codes,
+            "tokens": self.bags.indices,
+            "token_starts": self.bags.indptr,
+            "bag_shape": np.array(self.bags.shape),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        parts = np.ones(len(arrays["tokens"]), np.float32), arrays["tokens"], arrays["token_starts"]
+        bags = sparse.csr_array(parts, tuple(arrays["bag_shape"]))
+        return cls(arrays["quantities"], arrays["codes"], bags)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    features: list[Feature]
+
+    @classmethod
+    def fit(
+        cls, sheet: Sheet, roles: Iterable[tuple[str, Role]], min_count: int = 1, most: int = 20_000
+    ) -> Self:
+        """`sheet` holds the training rows only. Fitting counts nothing in the `reading`."""
+        quiet = sheet.uncounted()
+        return cls([Feature.fit(quiet, name, role, min_count, most) for name, role in roles])
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [{k: v for k, v in vars(one).items() if k[0] != "_"} for one in self.features]
+
+    @classmethod
+    def from_json(cls, stored: list[dict[str, Any]]) -> Self:
+        return cls([Feature(**one) for one in stored])
+
+    def of(self, *roles: Role) -> list[Feature]:
+        return [feature for feature in self.features if feature.role in roles]
+
+    def encode(self, sheet: Sheet) -> Encoded:
+        """A missing column is an error that names it; missing cells and unseen values are fine."""
+        rows = len(sheet)
+        quantities = [quantity(sheet, one.name, one.role) for one in self.of("number", "date")]
+        codes = [one.codes(sheet) for one in self.of("category")]
+        bags = [one.bags(sheet) for one in self.of("text")]
+        bags = bags or [sparse.csr_array((rows, 0), dtype=np.float32)]
+        return Encoded(
+            np.array(quantities, np.float64).reshape(-1, rows).T,
+            np.array(codes, np.int32).reshape(-1, rows).T,
+            bags[0] if len(bags) == 1 else sparse.hstack(bags, format="csr"),
+        )
+
+    def scaled(self, encoded: Encoded, most_categories: int = 20) -> NDArray[np.float32]:
+        """The classic network's inputs, (row, input), from 0 to 1 over the training rows.
+
+        Blanks take the mean. Categories of few values become indicators; other columns are unused.
+        """
+        blocks = []
+        for one, column in zip(self.of("number", "date"), encoded.quantities.T, strict=True):
+            filled = np.where(np.isnan(column), one.mean, column)
+            blocks.append(((filled - one.low) / (one.high - one.low or 1))[:, None])
+        for one, codes in zip(self.of("category"), encoded.codes.T, strict=True):
+            if len(one.values) <= most_categories:
+                indicated = 1 if len(one.values) == 2 else len(one.values)
+                blocks.append(codes[:, None] == np.arange(1, indicated + 1))
+        return np.hstack([np.empty((len(encoded), 0)), *blocks], dtype=np.float32)

@@ -1,0 +1,139 @@
+"""The back-propagation network. Many networks of one shape train as one batched computation.
+
+Weights are (member, weight): each layer's matrix row by row, then its thresholds. Activations
+are (member, unit, row), which keeps the long axis contiguous.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Activation = Literal["linear", "tanh", "sigmoid", "relu"]
+Loss = Literal["squared", "absolute", "logistic"]
+
+
+def activate(kind: Activation, z: Floats) -> Floats:
+    """In place."""
+    if kind == "tanh":
+        np.tanh(z, out=z)
+    elif kind == "relu":
+        np.maximum(z, 0, out=z)
+    elif kind == "sigmoid":  # through tanh, which is quick and cannot overflow
+        z *= 0.5
+        np.tanh(z, out=z)
+        z *= 0.5
+        z += 0.5
+    return z
+
+
+def slope(kind: Activation, output: Floats) -> Any:
+    if kind == "tanh":
+        return 1 - output * output
+    if kind == "sigmoid":
+        return output * (1 - output)
+    return output > 0 if kind == "relu" else 1
+
+
+@dataclass(frozen=True)
+class Network:
+    sizes: tuple[int, ...]  # inputs, hidden layers, outputs
+    hidden: Activation = "tanh"
+    output: Activation = "linear"
+
+    @property
+    def size(self) -> int:
+        return sum((inputs + 1) * units for inputs, units in pairwise(self.sizes))
+
+    def layers(self, weights: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """Views of each layer: (member, unit, input) and (member, unit, 1)."""
+        start = 0
+        for inputs, units in pairwise(self.sizes):
+            middle = start + units * inputs
+            yield (
+                weights[:, start:middle].reshape(-1, units, inputs),
+                weights[:, middle : middle + units, None],
+            )
+            start = middle + units
+
+    def initial(self, members: int, rng: np.random.Generator) -> Floats:
+        """Glorot's uniform start."""
+        weights = rng.uniform(-1, 1, (members, self.size)).astype(np.float32)
+        for matrix, thresholds in self.layers(weights):
+            limit = np.sqrt(6 / (matrix.shape[1] + matrix.shape[2]))
+            matrix *= limit
+            thresholds *= limit
+        return weights
+
+    def activations(self, weights: Floats, x: Floats) -> list[Floats]:
+        """`x` is (input, row), or (member, input, row) where members have their own rows."""
+        values = [x]
+        for depth, (matrix, thresholds) in enumerate(self.layers(weights), 2):
+            # Over a single input, matmul is much slower than the product that it equals.
+            z = matrix * values[-1] if matrix.shape[2] == 1 else matrix @ values[-1]
+            z += thresholds
+            values.append(activate(self.output if depth == len(self.sizes) else self.hidden, z))
+        return values
+
+    def predict(self, weights: Floats, x: Floats) -> Floats:
+        return self.activations(weights, x)[-1]
+
+    def deltas(self, weights: Floats, values: list[Floats], top: Floats) -> list[Floats]:
+        """Back-propagates `top`, a derivative by the last layer's sums, to each layer's sums."""
+        found = [top]
+        layers = list(self.layers(weights))
+        for (matrix, _), below in zip(layers[:0:-1], values[-2:0:-1], strict=True):
+            back = matrix.transpose(0, 2, 1)
+            delta = back * found[0] if back.shape[2] == 1 else back @ found[0]
+            delta *= slope(self.hidden, below)
+            found.insert(0, delta)
+        return found
+
+    def gradient(
+        self,
+        weights: Floats,
+        x: Floats,
+        y: Floats,
+        emphasis: Floats | float,
+        loss: Loss = "squared",
+    ) -> tuple[Floats, Floats]:
+        """The gradient of the sum of `emphasis` times the loss, and the outputs.
+
+        `emphasis` broadcasts against (member, output, row): 1/rows for a mean, 0 to mask a cell.
+        The logistic loss is for a sigmoid output.
+        """
+        values = self.activations(weights, x)
+        top = values[-1] - y
+        if loss != "logistic":
+            top = 2 * top if loss == "squared" else np.sign(top)
+            top *= slope(self.output, values[-1])
+        top *= emphasis
+        gradient = np.empty_like(weights)
+        deltas = self.deltas(weights, values, top)
+        for (matrix, thresholds), delta, below in zip(
+            self.layers(gradient), deltas, values, strict=False
+        ):
+            matrix[:] = delta @ below.swapaxes(-1, -2)
+            thresholds[:] = delta.sum(axis=2, keepdims=True)
+        return gradient, values[-1]
+
+
+class Adam:
+    """Updates the weights in place. `decay` is decoupled weight decay."""
+
+    def __init__(self, weights: Floats, decay: float = 0.0) -> None:
+        self._weights, self._decay, self._steps = weights, decay, 0
+        self._mean, self._square = np.zeros_like(weights), np.zeros_like(weights)
+
+    def step(self, gradient: Floats, rate: float) -> None:
+        self._steps += 1
+        self._mean += 0.1 * (gradient - self._mean)
+        self._square += 0.001 * (gradient * gradient - self._square)
+        if self._decay:
+            self._weights *= 1 - rate * self._decay
+        unbiased = rate * (1 - 0.999**self._steps) ** 0.5 / (1 - 0.9**self._steps)
+        self._weights -= unbiased * self._mean / (np.sqrt(self._square) + 1e-8)

@@ -1,0 +1,95 @@
+"""The torch training loop, and checkpoints from which it continues exactly."""
+
+import json
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+Batch = TypeVar("Batch")
+Arrays = dict[str, NDArray[Any]]
+
+
+class Diverged(ArithmeticError):
+    """The loss is no longer a number."""
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def has_fast_bfloat16() -> bool:
+    """Ask once, in a job's first step, and pass the answer on: emulated bfloat16 is slow."""
+    if torch.cuda.is_available():
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def train(
+    model: torch.nn.Module,
+    optimiser: torch.optim.Optimizer,
+    batches: Iterable[Batch],
+    loss_of: Callable[[Batch], torch.Tensor],
+    bfloat16: bool = False,
+    clip: float | None = None,
+) -> float:
+    """One update for each batch; gives the mean loss."""
+    model.train()
+    device = next(model.parameters()).device
+    total, count = torch.zeros((), device=device), 0
+    for batch in batches:
+        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
+            loss = loss_of(batch)
+        optimiser.zero_grad()
+        loss.backward()
+        if clip:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
+        optimiser.step()
+        total, count = total + loss.detach(), count + 1
+    if not math.isfinite(mean := total.item() / max(count, 1)):
+        raise Diverged("Training diverged: the loss is not a number.")
+    return mean
+
+
+def weights_of(model: torch.nn.Module) -> Arrays:
+    return {name: _array(value) for name, value in model.state_dict().items()}
+
+
+def load_weights(model: torch.nn.Module, arrays: Arrays) -> None:
+    """Takes plain weights, or those in a checkpoint."""
+    model.load_state_dict({name: torch.from_numpy(arrays[name]) for name in model.state_dict()})
+
+
+def checkpoint(model: torch.nn.Module, optimiser: torch.optim.Optimizer) -> Arrays:
+    """Weights, optimiser and random state, for `put_arrays`. The flow keeps the data's place."""
+    arrays = weights_of(model)
+    state = optimiser.state_dict()
+    for index, slots in state["state"].items():
+        for slot, value in slots.items():
+            arrays[f"optimiser/{index}/{slot}"] = _array(torch.as_tensor(value))
+    arrays["groups/"] = np.frombuffer(json.dumps(state["param_groups"]).encode(), np.uint8)
+    arrays["random/cpu"] = _array(torch.get_rng_state())
+    if next(model.parameters()).is_cuda:
+        arrays["random/cuda"] = _array(torch.cuda.get_rng_state())
+    return arrays
+
+
+def restore(model: torch.nn.Module, optimiser: torch.optim.Optimizer, arrays: Arrays) -> None:
+    load_weights(model, arrays)
+    state: dict[int, dict[str, torch.Tensor]] = {}
+    for name, value in arrays.items():
+        if name.startswith("optimiser/"):
+            _, index, slot = name.split("/")
+            state.setdefault(int(index), {})[slot] = torch.from_numpy(value)
+    groups = json.loads(arrays["groups/"].tobytes())
+    optimiser.load_state_dict({"state": state, "param_groups": groups})
+    torch.set_rng_state(torch.from_numpy(arrays["random/cpu"].copy()))
+    if "random/cuda" in arrays and torch.cuda.is_available():
+        torch.cuda.set_rng_state(torch.from_numpy(arrays["random/cuda"].copy()))
+
+
+def _array(value: torch.Tensor) -> NDArray[Any]:
+    return value.detach().to("cpu", copy=True).numpy()

@@ -1,0 +1,159 @@
+"""Real servers and the installed command, for tests and benchmarks. All listen on loopback."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+
+ROOT = Path(__file__).resolve().parent.parent
+REAL_DATA = Path(os.environ.get("NIGHTMILL_REAL_DATA", ROOT.parent / "shared" / "data"))
+COMMAND = str(Path(sys.executable).with_name("nightmill"))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def until(condition, seconds=90, what="the condition"):
+    """Polls until `condition()` gives something true, and returns that."""
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, f"Waited {seconds} s for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def is_listening(port, host="127.0.0.1"):
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
+
+
+class Redis:
+    program = shutil.which("redis-server")
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.start()
+
+    def start(self):
+        options = ["--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
+        self.process = subprocess.Popen([self.program, *options], stdout=subprocess.DEVNULL)
+        until(lambda: is_listening(self.port), what="Redis")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class PostgreSQL:
+    program = shutil.which("pg_ctl") or max(
+        map(str, Path("/usr/lib/postgresql").glob("*/bin/pg_ctl")), default=None
+    )
+
+    def __init__(self):
+        self.port = free_port()
+        self.folder = tempfile.mkdtemp(prefix="nightmill-pg-")
+        self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self._user:
+            shutil.chown(self.folder, self._user)
+        self._control("initdb", "-o", "--no-sync --auth=trust -U postgres -E UTF8 --no-locale")
+        self.start()
+
+    def _control(self, *arguments):
+        command = [self.program, "-D", self.folder, *arguments]
+        subprocess.run(command, user=self._user, cwd="/", check=True, stdout=subprocess.DEVNULL)
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder}"
+        self._control("start", "--wait", "-o", options, "-l", f"{self.folder}/log")
+
+    def stop(self):
+        self._control("stop", "--wait", "--mode", "immediate")
+
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def new_database(self):
+        server, name = f"postgresql://postgres@127.0.0.1:{self.port}", f"t{uuid.uuid4().hex}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
+
+
+class Mill:
+    """A home with its settings, and the installed command run against it."""
+
+    def __init__(self, folder, **settings):
+        self.folder = Path(folder)
+        self.settings = {"home": str(self.folder / "home"), **settings}
+        self.processes = []
+
+    def environment(self, **settings):
+        ours = {f"NIGHTMILL_{k.upper()}": str(v) for k, v in (self.settings | settings).items()}
+        others = {k: v for k, v in os.environ.items() if not k.startswith("NIGHTMILL_")}
+        return others | ours | {"PYTHONPATH": str(ROOT / "tests")}
+
+    def client(self, **options):
+        from nightmill import Client
+
+        return Client(**self.settings | options)
+
+    def run(self, *arguments, status=0, timeout=300, **settings):
+        done = subprocess.run(
+            [COMMAND, *map(str, arguments)],
+            env=self.environment(**settings),
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+        assert status is None or done.returncode == status, done.stdout + done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def start(self, *arguments, **settings):
+        """A command in the background, in its own process group. Its output goes to `.log`."""
+        log = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [COMMAND, *map(str, arguments)],
+                env=self.environment(**settings),
+                cwd=self.folder,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        process.log = log
+        self.processes.append(process)
+        return process
+
+    def kill(self, process):
+        """SIGKILL for a process and its pool."""
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+    def close(self):
+        for process in self.processes:
+            if process.poll() is None:
+                process.terminate()
+        for process in self.processes:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(15)
+            self.kill(process)
