@@ -1,1 +1,69 @@
 """Library borrowing forecasts."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from nightmill.storage.errors import DataError
+from nightmill.storage.reading.source import Table
+from nightmill.tasks.borrowing import steps
+from nightmill.tasks.borrowing.callnumbers import Scheme
+from nightmill.tasks.borrowing.periods import Calendar
+from nightmill.tasks.borrowing.request import Columns
+from nightmill.tasks.context import progress
+from nightmill.tasks.flow import gather, job
+from nightmill.tasks.outcome import Outcome
+from nightmill.tasks.params import ColumnOf, Seed, about
+
+
+def _calendar(closed: Sequence[int], starts: Sequence[int]) -> Calendar:
+    if not all(1 <= month <= 12 for month in (*closed, *starts)):
+        raise DataError("--closed-month and --semester-start take months from 1 to 12.")
+    if len(starts) == 1:
+        starts = (starts[0], (starts[0] + 5) % 12 + 1)
+    if len(starts) != 2 or starts[0] == starts[1]:
+        raise DataError("Give --semester-start twice, with two different months.")
+    calendar = Calendar(tuple(sorted(set(closed))), (starts[0], starts[1]))
+    if len({calendar.semester(month)[-1] for month in filter(calendar.is_open, range(12))}) < 2:
+        raise DataError("--closed-month leaves a semester with no open month.")
+    return calendar
+
+
+def _check(params: Any) -> None:
+    _calendar(params.closed_month, params.semester_start)
+
+
+@job("borrowing.forecast", check=_check)
+async def forecast(
+    data: Annotated[Table, about("Loan records, counts by month, or a column a month")],
+    series: Annotated[str | None, ColumnOf(), about("Column of classes or call numbers")] = None,
+    date: Annotated[str | None, ColumnOf(), about("Column of loan dates or months")] = None,
+    count: Annotated[str | None, ColumnOf(), about("Column of loans, if a row is not one")] = None,
+    horizon: Annotated[int, about("Open months to forecast", ge=1, le=60)] = 12,
+    closed_month: Annotated[Sequence[int], about("A month, 1 to 12, closed every year")] = (),
+    semester_start: Annotated[Sequence[int], about("The first month of S1, then of S2")] = (1, 7),
+    scheme: Annotated[Scheme, about("How call numbers group; none keeps them as typed")] = "auto",
+    depth: Annotated[int, about("Levels of the call number that make a class", ge=1, le=6)] = 1,
+    seed: Seed = 0,
+) -> Outcome:
+    """Forecast a library's loans for each class of books, by month and by semester."""
+    progress(0, "Reading loans")
+    columns = Columns(series, date, count, scheme, depth)
+    calendar = _calendar(closed_month, semester_start)
+    history = await steps.read_history(data, columns, calendar, horizon)
+    progress(None, "Forecasting and backtesting")
+    blocks = history.blocks
+    runs = await gather(
+        gather(
+            steps.forecast_block(history.loans, history.timeline, known, block, blocks, seed)
+            for block in range(blocks)
+        )
+        for known in [history.timeline.known, *history.origins]
+    )
+    progress(0.9, "Writing the report")
+    summary = await steps.summarise(history, runs, horizon)
+    return Outcome(
+        summary.result,
+        {"borrowing_forecasts": [summary.rows]},
+        report=summary.report,
+        reading=history.readings,
+    )

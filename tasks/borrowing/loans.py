@@ -1,0 +1,146 @@
+"""Loan records, long tables and wide tables, each read into loans by class and month."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from nightmill.storage.errors import DataError
+from nightmill.storage.reading.layout import folded
+from nightmill.storage.reading.sheet import Sheet
+from nightmill.tasks.borrowing import callnumbers, columns
+from nightmill.tasks.borrowing.columns import Roles
+from nightmill.tasks.borrowing.request import Columns
+from nightmill.tasks.borrowing.seasons import Array
+
+UNCLASSIFIED = "unclassified"
+_EPOCH = 1970 * 12
+_TOTAL = re.compile(r"(grand|sub)?totals?|[合总總小共][计計]|汇总")
+_SCHEMES = {"clc": "Chinese Library Classification", "decimal": "decimal class"}
+
+
+@dataclass
+class Loans:
+    """One file's loans."""
+
+    cells: pd.DataFrame  # series, month, loans, rows
+    days: Array | None = None  # the distinct dates, where it has dates rather than months
+    notes: list[str] = field(default_factory=list)
+
+
+def read_loans(sheet: Sheet, given: Columns) -> Loans:
+    months = {} if given.date or given.count else columns.month_columns(sheet.columns)
+    roles = columns.roles(sheet, given, list(months))
+    if roles.series:
+        codes, cells = sheet.distinct(roles.series)
+        is_total = np.array([len(c) < 12 and bool(_TOTAL.fullmatch(folded(c))) for c in cells])
+        sheet = sheet.drop(is_total[codes], "totals rows")
+    return _wide(sheet, given, roles, months) if months else _long(sheet, given, roles)
+
+
+def _counts(sheet: Sheet, name: str) -> Array:
+    values = sheet.numbers(name)
+    if (wrong := (values < 0) | (values > 1e12)).any():
+        raise sheet.error(int(wrong.argmax()), name, "is not a number of loans. Correct it.")
+    sheet.reading.columns[name] = "loans"
+    return values
+
+
+def _years(sheet: Sheet, name: str) -> Array:
+    years = sheet.numbers(name)
+    if (wrong := ~((years >= 1900) & (years <= 2200))).any():
+        raise sheet.error(int(wrong.argmax()), name, "is not a year. Write it as 2024.")
+    sheet.reading.columns[name] = "year"
+    return years.astype(int)
+
+
+def _classes(
+    sheet: Sheet, given: Columns, name: str | None, is_records: bool
+) -> tuple[pd.Categorical, list[str]]:
+    if name is None:
+        return pd.Categorical(["all"] * len(sheet)), []
+    codes, cells = sheet.distinct(name)
+    numbers = [unicodedata.normalize("NFKC", cell[:60]).upper() for cell in cells]
+    scheme = given.scheme
+    if scheme == "auto":
+        # Labels such as N1402 in a table of counts are the user's own classes.
+        shelved = sum(bool(re.search(r"\d[./]\w", number)) for number in numbers[:1000])
+        is_shelved = shelved > min(len(numbers), 1000) / 2
+        is_named = re.search(columns.CALL_NUMBER, folded(name))
+        scheme = callnumbers.detect(numbers) if is_records or is_named or is_shelved else "none"
+    classify = callnumbers.clc_class if scheme == "clc" else callnumbers.decimal_class
+    found = cells if scheme == "none" else [classify(number, given.depth) for number in numbers]
+    lost = np.array([not label for label in found], bool)[codes]
+    sheet.reading.count_cells(name, f"no class, counted as '{UNCLASSIFIED}'", int(lost.sum()))
+    sheet.reading.columns[name] = "class" if scheme == "none" else f"call number ({scheme})"
+    labels = pd.Categorical([label or UNCLASSIFIED for label in found])
+    notes = [] if scheme == "none" else [f"Call numbers are grouped by {_SCHEMES[scheme]}."]
+    return labels.take(codes), notes
+
+
+def _summed(series: pd.Categorical, months: Array, loans: Array) -> pd.DataFrame:
+    frame = pd.DataFrame({"series": series, "month": months, "loans": loans, "rows": 1})
+    summed = frame.dropna().groupby(["series", "month"], observed=True, as_index=False).sum()
+    return summed.astype({"series": "str"})
+
+
+def _long(sheet: Sheet, given: Columns, roles: Roles) -> Loans:
+    assert roles.date
+    days = None
+    if roles.year:
+        sheet = sheet.drop((sheet.text(roles.date) == "").to_numpy(), "no date")
+        codes, cells = sheet.distinct(roles.date)
+        of_year = np.array([columns.month_of_year(cell) for cell in cells], int)
+        months = _years(sheet, roles.year) * 12 + of_year[codes]
+        sheet.reading.columns[roles.date] = "month"
+    else:
+        dates = sheet.dates(roles.date)
+        sheet, dates = sheet.drop(np.isnat(dates), "no date"), dates[~np.isnat(dates)]
+        codes, distinct = pd.factorize(dates.astype("datetime64[D]").astype(int), sort=True)
+        days = distinct.astype("datetime64[D]")
+        of_day = days.astype("datetime64[M]").astype(int) + _EPOCH
+        months = of_day[codes]
+        days = days if len(set(of_day)) < len(days) else None
+    loans = _counts(sheet, roles.count) if roles.count else np.ones(len(sheet))
+    series, notes = _classes(sheet, given, roles.series, days is not None or not roles.count)
+    summed = _summed(series, months, loans)
+    if not roles.count:
+        notes.append("Each row counts as one loan.")
+    elif days is None and not notes and (summed["rows"] > 1).any():
+        notes.append("Rows of the same class and month are added up.")
+    return Loans(summed, days, notes)
+
+
+def _wide(sheet: Sheet, given: Columns, roles: Roles, months: dict[str, int]) -> Loans:
+    if roles.series:
+        sheet = sheet.drop((sheet.text(roles.series) == "").to_numpy(), "no class")
+    series, notes = _classes(sheet, given, roles.series, False)
+    years = np.zeros(len(sheet), int)
+    if max(months.values()) < 24 and roles.year:
+        years = _years(sheet, roles.year)
+    elif max(months.values()) < 24:
+        years += _year_in_name(sheet.origin.files[0], max(months.values()) >= 12)
+        notes.append("The month columns have no year, so it is taken from the file's name.")
+    numbers = (years * 12 + np.array(list(months.values()))[:, None]).ravel()
+    loans = np.concatenate([_counts(sheet, name) for name in months])
+    cells = _summed(series.take(np.tile(np.arange(len(sheet)), len(months))), numbers, loans)
+    if (cells["rows"] > 1).any():
+        notes.append("Rows of the same class and month are added up.")
+    return Loans(cells.assign(rows=0), None, notes)
+
+
+def _year_in_name(file_name: str, spans_new_year: bool) -> int:
+    # Eight digits are the day of the export, which need not be in the year of the loans.
+    name = re.sub(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)", "", file_name)
+    years = sorted({int(year) for year in re.findall(r"(?<!\d)(?:19|20)\d\d(?!\d)", name)})
+    if years and spans_new_year and re.search(rf"{years[0]}\D(..)?{(years[0] + 1) % 100:02}", name):
+        return years[0]
+    if len(years) == 1 and not spans_new_year:
+        return years[0]
+    example = "loans-2023-2024.csv" if spans_new_year else "loans-2024.csv"
+    raise DataError(
+        f"{file_name} has a column a month, but neither they nor its name tell the year. "
+        f"Name the file like {example}, or add a column 'year'."
+    )

@@ -1,0 +1,160 @@
+"""Joins the files' loans into one table of classes by open months, without partial months."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from nightmill.storage.errors import DataError
+from nightmill.storage.reading.record import Reading
+from nightmill.tasks.borrowing.loans import Loans
+from nightmill.tasks.borrowing.periods import Calendar, month_label
+from nightmill.tasks.borrowing.seasons import Array, ratio, trailing
+
+MAX_CLASSES = 20_000
+MAX_YEARS = 20
+_SPARSE = 5  # loans a month
+
+
+@dataclass(frozen=True)
+class Panel:
+    names: list[str]
+    first: int
+    loans: Array
+    skipped: dict[str, str]
+    notes: list[str]
+
+
+def _one_spelling(names: pd.Series) -> pd.Series:
+    spellings: dict[str, str] = {}
+    chosen = {
+        name: spellings.setdefault(
+            " ".join(unicodedata.normalize("NFKC", name).casefold().split()), name
+        )
+        for name in names.unique()
+    }
+    return names.map(chosen)
+
+
+def _refuse_overlap(cells: pd.DataFrame, readings: Sequence[Reading]) -> None:
+    counted = cells[cells["is_monthly"] & (cells["loans"] > 0)]
+    counted = counted.drop_duplicates(["series", "month", "file"])
+    twice = counted[counted.duplicated(["series", "month"], keep=False)]
+    if len(twice):
+        one, other = twice.sort_values(["series", "month"]).iloc[:2].to_dict("records")
+        files = " and ".join(next(iter(readings[row["file"]].files)) for row in (one, other))
+        raise DataError(
+            f"{files} both count '{one['series']}' in {month_label(one['month'])}. Leave one out "
+            "or, if they are different branches, put their rows in one file."
+        )
+
+
+def _without_strays(cells: pd.DataFrame) -> tuple[int, int]:
+    """The first and last month, ignoring a few mistyped dates far from all the others."""
+    sizes = cells[cells["loans"] > 0].groupby("month")["loans"].sum()
+    if sizes.empty:
+        return cells["month"].min(), cells["month"].max()
+    runs = np.cumsum(np.diff(sizes.index, prepend=sizes.index[0]) > 3)
+    kept = sizes.index[sizes.groupby(runs).transform("sum") >= 0.05 * sizes.median()]
+    return kept[0], kept[-1]
+
+
+def _partial_by_days(days: Array, first: int, last: int) -> tuple[bool, bool]:
+    """Whether the records start late in their first month, and stop early in their last."""
+    months = days.astype("datetime64[M]")
+    frame = pd.DataFrame(
+        {
+            "before": (days - months).astype(int),
+            "after": (months + 1 - days).astype(int) - 1,
+        }
+    )
+    idle = frame.groupby(months.astype(int) + 1970 * 12).min().loc[first:last]
+    # Weekends and holidays leave idle days at the ends of whole months too.
+    usual = idle.iloc[1:-1].max().fillna(0)
+    is_late = idle["before"].iloc[0] > max(usual["before"], 7)
+    same_month = idle["after"].get(last - 12, 0)
+    is_early = idle["after"].iloc[-1] > max(min(usual["after"], 4), same_month, 2)
+    return bool(is_late), bool(is_early)
+
+
+def _partial_by_counts(loans: Array, year: int) -> bool:
+    """Whether the last month fell by more than the library's total ever does."""
+    lag = year if loans.shape[1] > year + 1 else 1
+    both = ~np.isnan(loans[:, lag:] + loans[:, :-lag])
+    now, then = (np.where(both, part, 0).sum(axis=0) for part in (loans[:, lag:], loans[:, :-lag]))
+    changes = ratio(now, then)[(then > 0) | (np.arange(len(then)) == len(then) - 1)]
+    if len(changes) < 2:
+        return False
+    surprises = ratio(changes[1:], changes[:-1]) if lag > 1 else changes
+    earlier = surprises[:-1][surprises[:-1] > 0]
+    limit = np.exp(-4 * np.median(np.abs(np.log(earlier)))) if len(earlier) else 0.5
+    return bool(max(surprises[-1], changes[-1]) < min(limit, 0.75) and then[-1] >= 20)
+
+
+def _table(cells: pd.DataFrame, months: list[int], is_dated: bool) -> pd.DataFrame:
+    if (classes := cells["series"].nunique()) > MAX_CLASSES:
+        raise DataError(
+            f"The data has {classes:,} classes; the limit is {MAX_CLASSES:,}. Check --series, or "
+            "group call numbers with --scheme and a smaller --depth."
+        )
+    table = cells.groupby(["series", "month"])["loans"].sum().unstack().reindex(columns=months)
+    if is_dated:
+        return table.fillna(0)
+    # An export that never writes 0 leaves out a small class's empty months.
+    if not (cells["loans"] == 0).any():
+        is_sparse = (table.median(axis=1) <= _SPARSE).to_numpy()
+        table = table.mask(table.isna() & np.outer(is_sparse, table.notna().any()), 0)
+    return table
+
+
+def assemble(
+    files: Sequence[Loans], readings: Sequence[Reading], calendar: Calendar, this_month: int
+) -> Panel:
+    cells = pd.concat(
+        one.cells.assign(file=at, is_monthly=one.days is None) for at, one in enumerate(files)
+    ).reset_index(drop=True)
+    if cells.empty:
+        raise DataError("No row has both a date and a number of loans.")
+    cells["series"] = _one_spelling(cells["series"])
+    if len(files) > 1:
+        _refuse_overlap(cells, readings)
+    notes = list(dict.fromkeys(note for one in files for note in one.notes))
+
+    def leave_out(rows: pd.Series, reason: str) -> None:
+        nonlocal cells
+        if lost := cells["loans"][rows].sum():
+            notes.append(f"Loans left out {reason}: {lost:,.0f}.")
+        for at, count in cells[rows].groupby("file")["rows"].sum().items():
+            readings[at].count_dropped(f"loans {reason}", int(count))
+        cells = cells[~rows]
+        if cells.empty:
+            raise DataError(f"No whole open month is left to learn from. {' '.join(notes)}")
+
+    first, last = _without_strays(cells)
+    if last < cells["month"].max() and not cells["loans"][cells["month"] > last].any():
+        notes.append(f"The months after {month_label(last)} are empty, so they count as to come.")
+    leave_out(~cells["month"].between(first, last), "in months far from all the others")
+    dated = [one.days for one in files if one.days is not None]
+    is_late, is_early = False, last == this_month
+    if not cells["is_monthly"][cells["month"] == last].any():
+        is_late, is_early = _partial_by_days(np.concatenate(dated), first, last)
+    if is_late:
+        leave_out(cells["month"] == first, f"in {month_label(first)}, which the data starts within")
+    if is_early:
+        leave_out(cells["month"] == last, f"in {month_label(last)}, which is unfinished")
+    first, last = max(first + is_late, last - is_early - MAX_YEARS * 12 + 1), last - is_early
+    leave_out(cells["month"] < first, f"from over {MAX_YEARS} years ago")
+    leave_out((cells["month"] % 12 + 1).isin(calendar.closed), "in closed months")
+    months = list(filter(calendar.is_open, range(first, last + 1)))
+    table = _table(cells, months, len(dated) == len(files))
+    if not dated and not is_early and _partial_by_counts(table.to_numpy(float), calendar.year):
+        reason = f"in {month_label(months[-1])}, whose total is so low that it looks unfinished"
+        leave_out(cells["month"] == months[-1], reason)
+        table = table.iloc[:, :-1]
+    silent = trailing(table.isna().to_numpy()).sum(axis=1)
+    is_gone = silent >= min(calendar.year, table.shape[1])
+    skipped = dict.fromkeys(table.index[is_gone], "No forecast: no figures in the last year.")
+    table = table[~is_gone]
+    return Panel(list(table.index), months[0], table.to_numpy(float), skipped, notes)
