@@ -9,7 +9,7 @@ Scheme = Literal["auto", "clc", "decimal", "none"]
 # A shelf prefix is letters and a separator, or one for discs written hard against the class.
 _CLC = re.compile(
     r"(?:[^\dA-Z]*|\D*[^\dA-Z.-]|[A-Z]+[-.]|DVD?|V?CD)"
-    r"(T[BDEFGHJKLMNPQSUV]|DF|[A-KN-VXZ])(?: ?(\d[\d.]*)|-\d|/|$)"
+    r"(T[BDEFGHJKLMNPQSUV]|DF|[A-KN-VXZ])(?: ?(\d[\d.]*)|-\d|/\d|$)"
 )
 _DECIMAL = re.compile(r"(\D*?)(\d{3})(?!\d)(?:\.(\d+))?")
 _WITHOUT_ZEROS = re.compile(r"(\d{1,2})(?:\.(\d+))?")  # 005.1, as a spreadsheet saves it

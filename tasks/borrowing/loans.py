@@ -9,6 +9,7 @@ import pandas as pd
 
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.layout import folded
+from nightmill.storage.reading.record import Reading
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.tasks.borrowing import callnumbers, columns
 from nightmill.tasks.borrowing.columns import Roles
@@ -23,15 +24,21 @@ _SCHEMES = {"clc": "Chinese Library Classification", "decimal": "decimal class"}
 
 @dataclass
 class Loans:
-    """One file's loans."""
+    """One sheet's loans."""
 
-    cells: pd.DataFrame  # series, month, loans, rows
+    cells: pd.DataFrame  # series, month, file, loans, rows
+    reading: Reading
     days: Array | None = None  # the distinct dates, where it has dates rather than months
     notes: list[str] = field(default_factory=list)
 
 
+def wide_months(sheet: Sheet, given: Columns) -> dict[str, int]:
+    """Empty unless the table has a column a month."""
+    return {} if given.date or given.count else columns.month_columns(sheet.columns)
+
+
 def read_loans(sheet: Sheet, given: Columns) -> Loans:
-    months = {} if given.date or given.count else columns.month_columns(sheet.columns)
+    months = wide_months(sheet, given)
     roles = columns.roles(sheet, given, list(months))
     if roles.series:
         codes, cells = sheet.distinct(roles.series)
@@ -80,10 +87,13 @@ def _classes(
     return labels.take(codes), notes
 
 
-def _summed(series: pd.Categorical, months: Array, loans: Array) -> pd.DataFrame:
-    frame = pd.DataFrame({"series": series, "month": months, "loans": loans, "rows": 1})
-    summed = frame.dropna().groupby(["series", "month"], observed=True, as_index=False).sum()
-    return summed.astype({"series": "str"})
+def _summed(sheet: Sheet, series: pd.Categorical, months: Array, loans: Array) -> pd.DataFrame:
+    keys = {"series": series, "month": months, "file": np.resize(sheet.files, len(loans))}
+    frame = pd.DataFrame(keys | {"loans": loans, "rows": 1}).dropna()
+    summed = frame.groupby(list(keys), observed=True, as_index=False).sum()
+    return summed.astype({"series": "str"}).assign(
+        file=np.array(sheet.origin.files)[summed["file"]]
+    )
 
 
 def _long(sheet: Sheet, given: Columns, roles: Roles) -> Loans:
@@ -105,12 +115,12 @@ def _long(sheet: Sheet, given: Columns, roles: Roles) -> Loans:
         days = days if len(set(of_day)) < len(days) else None
     loans = _counts(sheet, roles.count) if roles.count else np.ones(len(sheet))
     series, notes = _classes(sheet, given, roles.series, days is not None or not roles.count)
-    summed = _summed(series, months, loans)
+    summed = _summed(sheet, series, months, loans)
     if not roles.count:
         notes.append("Each row counts as one loan.")
     elif days is None and not notes and (summed["rows"] > 1).any():
         notes.append("Rows of the same class and month are added up.")
-    return Loans(summed, days, notes)
+    return Loans(summed, sheet.reading, days, notes)
 
 
 def _wide(sheet: Sheet, given: Columns, roles: Roles, months: dict[str, int]) -> Loans:
@@ -125,10 +135,10 @@ def _wide(sheet: Sheet, given: Columns, roles: Roles, months: dict[str, int]) ->
         notes.append("The month columns have no year, so it is taken from the file's name.")
     numbers = (years * 12 + np.array(list(months.values()))[:, None]).ravel()
     loans = np.concatenate([_counts(sheet, name) for name in months])
-    cells = _summed(series.take(np.tile(np.arange(len(sheet)), len(months))), numbers, loans)
+    cells = _summed(sheet, series.take(np.tile(np.arange(len(sheet)), len(months))), numbers, loans)
     if (cells["rows"] > 1).any():
         notes.append("Rows of the same class and month are added up.")
-    return Loans(cells.assign(rows=0), None, notes)
+    return Loans(cells.assign(rows=0), sheet.reading, None, notes)
 
 
 def _year_in_name(file_name: str, spans_new_year: bool) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from nightmill.storage.errors import DataError
-from nightmill.storage.reading.record import Reading
 from nightmill.tasks.borrowing.loans import Loans
 from nightmill.tasks.borrowing.periods import Calendar, month_label
 from nightmill.tasks.borrowing.seasons import Array, ratio, trailing
@@ -38,17 +37,32 @@ def _one_spelling(names: pd.Series) -> pd.Series:
     return names.map(chosen)
 
 
-def _refuse_overlap(cells: pd.DataFrame, readings: Sequence[Reading]) -> None:
-    counted = cells[cells["is_monthly"] & (cells["loans"] > 0)]
-    counted = counted.drop_duplicates(["series", "month", "file"])
+def _refuse_overlap(cells: pd.DataFrame) -> None:
+    counted = cells[cells["loans"] > 0].drop_duplicates(["series", "month", "file"])
     twice = counted[counted.duplicated(["series", "month"], keep=False)]
     if len(twice):
         one, other = twice.sort_values(["series", "month"]).iloc[:2].to_dict("records")
-        files = " and ".join(next(iter(readings[row["file"]].files)) for row in (one, other))
         raise DataError(
-            f"{files} both count '{one['series']}' in {month_label(one['month'])}. Leave one out "
-            "or, if they are different branches, put their rows in one file."
+            f"{one['file']} and {other['file']} both count '{one['series']}' in "
+            f"{month_label(one['month'])}. Leave one out or, if they are different branches, "
+            "put their rows in one file."
         )
+
+
+def _refuse_coarse(cells: pd.DataFrame) -> None:
+    gaps = np.diff(np.unique(cells["month"]))
+    if len(gaps) > 1 and gaps.min() > 1:
+        raise DataError(
+            f"The dates are at least {gaps.min()} months apart. Give loan records or counts for "
+            "each month."
+        )
+
+
+def _never_open(cells: pd.DataFrame, months: list[int]) -> list[int]:
+    """The months whose like, in two years or more, never had a figure."""
+    of_year = np.array(months) % 12
+    empty = set(np.flatnonzero(np.bincount(of_year) > 1)) - set(cells["month"].unique() % 12)
+    return [month for month in months if month % 12 in empty]
 
 
 def _without_strays(cells: pd.DataFrame) -> tuple[int, int]:
@@ -109,25 +123,24 @@ def _table(cells: pd.DataFrame, months: list[int], is_dated: bool) -> pd.DataFra
     return table
 
 
-def assemble(
-    files: Sequence[Loans], readings: Sequence[Reading], calendar: Calendar, this_month: int
-) -> Panel:
-    cells = pd.concat(
-        one.cells.assign(file=at, is_monthly=one.days is None) for at, one in enumerate(files)
-    ).reset_index(drop=True)
+def assemble(sheets: Sequence[Loans], calendar: Calendar, this_month: int) -> Panel:
+    cells = pd.concat((one.cells.assign(sheet=at) for at, one in enumerate(sheets)))
+    cells = cells.reset_index(drop=True)
+    days = sheets[0].days  # files of records are read as one sheet
     if cells.empty:
         raise DataError("No row has both a date and a number of loans.")
     cells["series"] = _one_spelling(cells["series"])
-    if len(files) > 1:
-        _refuse_overlap(cells, readings)
-    notes = list(dict.fromkeys(note for one in files for note in one.notes))
+    _refuse_coarse(cells)
+    if days is None and cells["file"].nunique() > 1:
+        _refuse_overlap(cells)
+    notes = list(dict.fromkeys(note for one in sheets for note in one.notes))
 
     def leave_out(rows: pd.Series, reason: str) -> None:
         nonlocal cells
         if lost := cells["loans"][rows].sum():
             notes.append(f"Loans left out {reason}: {lost:,.0f}.")
-        for at, count in cells[rows].groupby("file")["rows"].sum().items():
-            readings[at].count_dropped(f"loans {reason}", int(count))
+        for at, count in cells[rows].groupby("sheet")["rows"].sum().items():
+            sheets[at].reading.count_dropped(f"loans {reason}", int(count))
         cells = cells[~rows]
         if cells.empty:
             raise DataError(f"No whole open month is left to learn from. {' '.join(notes)}")
@@ -136,10 +149,9 @@ def assemble(
     if last < cells["month"].max() and not cells["loans"][cells["month"] > last].any():
         notes.append(f"The months after {month_label(last)} are empty, so they count as to come.")
     leave_out(~cells["month"].between(first, last), "in months far from all the others")
-    dated = [one.days for one in files if one.days is not None]
     is_late, is_early = False, last == this_month
-    if not cells["is_monthly"][cells["month"] == last].any():
-        is_late, is_early = _partial_by_days(np.concatenate(dated), first, last)
+    if days is not None:
+        is_late, is_early = _partial_by_days(days, first, last)
     if is_late:
         leave_out(cells["month"] == first, f"in {month_label(first)}, which the data starts within")
     if is_early:
@@ -148,8 +160,12 @@ def assemble(
     leave_out(cells["month"] < first, f"from over {MAX_YEARS} years ago")
     leave_out((cells["month"] % 12 + 1).isin(calendar.closed), "in closed months")
     months = list(filter(calendar.is_open, range(first, last + 1)))
-    table = _table(cells, months, len(dated) == len(files))
-    if not dated and not is_early and _partial_by_counts(table.to_numpy(float), calendar.year):
+    table = _table(cells, months, days is not None)
+    if empty := _never_open(cells, months):
+        table[empty] = table[empty].mask(table.notna().cummax(axis=1)[empty], 0)
+        options = " ".join(f"--closed-month {m}" for m in sorted({m % 12 + 1 for m in empty}))
+        notes.append(f"Some months never have loans. To leave them out, give {options}.")
+    if days is None and not is_early and _partial_by_counts(table.to_numpy(float), calendar.year):
         reason = f"in {month_label(months[-1])}, whose total is so low that it looks unfinished"
         leave_out(cells["month"] == months[-1], reason)
         table = table.iloc[:, :-1]

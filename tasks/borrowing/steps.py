@@ -7,7 +7,14 @@ from nightmill.storage.artifacts import Artifact
 from nightmill.storage.reading.source import Table
 from nightmill.tasks.borrowing.periods import Calendar, Timeline
 from nightmill.tasks.borrowing.request import Columns, History
-from nightmill.tasks.context import artifacts, earlier_outputs, read, read_output, this_job
+from nightmill.tasks.context import (
+    artifacts,
+    earlier_outputs,
+    read,
+    read_batches,
+    read_output,
+    this_job,
+)
 from nightmill.tasks.flow import step
 from nightmill.tasks.outcome import Report
 
@@ -29,16 +36,15 @@ class Summary:
 def read_history(data: Table, columns: Columns, calendar: Calendar, horizon: int) -> History:
     import numpy as np
 
-    from nightmill.tasks.borrowing.loans import read_loans
+    from nightmill.tasks.borrowing.loans import read_loans, wide_months
     from nightmill.tasks.borrowing.panel import assemble
 
-    files, readings = [], []
-    for table in data.each_file():
-        sheet = read(table)
-        files.append(read_loans(sheet, columns))
-        readings.append(sheet.reading)
+    # Wide files differ in their columns. Others are read together, which finds shared rows.
+    files = data.each_file()
+    is_wide = len(files) > 1 and wide_months(next(read_batches(files[0], 1)), columns)
+    sheets = [read_loans(read(table), columns) for table in (files if is_wide else [data])]
     now = this_job().as_of
-    panel = assemble(files, readings, calendar, now.year * 12 + now.month - 1)
+    panel = assemble(sheets, calendar, now.year * 12 + now.month - 1)
     classes, known = panel.loans.shape
     timeline = Timeline(calendar, panel.first, known).reaching(horizon)
     blocks = -(-classes // _CLASSES_PER_BLOCK)
@@ -54,7 +60,7 @@ def read_history(data: Table, columns: Columns, calendar: Calendar, horizon: int
         blocks=blocks,
         skipped=panel.skipped,
         notes=panel.notes,
-        readings=readings,
+        readings=[sheet.reading for sheet in sheets],
     )
 
 

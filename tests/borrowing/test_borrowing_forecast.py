@@ -1,0 +1,204 @@
+import calendar
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from nightmill.client import JobFailed
+from nightmill.storage.errors import DataError
+from nightmill.tasks.borrowing import demo, steps
+
+PROFILE = np.array([60, 40, 140, 130, 120, 100, 60, 50, 140, 130, 130, 100])
+
+
+def counts(months=24, classes=("文学", "历史")):
+    """A generated long table from January 2021."""
+    rng = np.random.default_rng(1)
+    labels = pd.period_range("2021-01", periods=months, freq="M").astype(str)
+    expected = np.resize(PROFILE, months)
+    return pd.concat(
+        pd.DataFrame({"类别": name, "月份": labels, "借阅量": rng.poisson(size * expected)})
+        for size, name in enumerate(classes, 1)
+    )
+
+
+def records(last_day):
+    days = pd.date_range("2022-01-01", last_day).repeat(3)
+    numbers = np.resize(["I247.5/1", "TP312/7", "ｉ２６７/2"], len(days))
+    return pd.DataFrame(
+        {"借书日期": days, "应还日期": days + pd.Timedelta("30D"), "索书号": numbers}
+    )
+
+
+def write_wide(folder, table):
+    for year, part in table.groupby(table["月份"].str[:4]):
+        wide = part.pivot(index="类别", columns="月份", values="借阅量")
+        wide.columns = calendar.month_name[1 : wide.shape[1] + 1]
+        wide.assign(YTD=wide.sum(axis=1)).to_csv(folder / f"loans_{year}.csv")
+    return str(folder / "loans_*.csv")
+
+
+def run(client, data, **params):
+    handle = client.submit("borrowing.forecast", data=data, **params).wait()
+    table = handle.table("borrowing_forecasts").drop(columns=["job_id", "name", "as_of"])
+    return handle.result, table
+
+
+def best(table, series):
+    rows = table[(table["series"] == series) & (table["model"] == "best")]
+    return rows.set_index("period")["loans"]
+
+
+def test_the_demo_runs_on_real_workers_in_a_ten_month_year(mill):
+    ((kind, params),) = demo.jobs(mill.folder)
+    closed = ["--closed-month", 2, "--closed-month", 8]
+    job = mill.json("run", kind, "--data", params["data"], *closed)
+    table = mill.client().job(job["id"]).table("borrowing_forecasts")
+    assert set(table["series"]) == {"F", "H", "I", "K", "O", "T", "TP", "TU", "Z"}
+    assert set(table["model"]) == {"best", "bp", "gm11"}
+    assert not table["period"].str.endswith(("-02", "-08")).any()
+    assert table.eval("0 <= low <= loans <= high").all()
+    loans = best(table, "TP")
+    assert loans["2025-S1"] == pytest.approx(loans.iloc[:5].sum())
+    result = job["result"]
+    assert sum(one["share"] for one in result["classes"]) == pytest.approx(1, abs=1e-4)
+    errors = result["backtest"]
+    assert errors["month"]["best"] < errors["month"]["seasonal_naive"] < errors["month"]["bp"]
+    assert set(errors["semesters_ahead"]["3"]) == {"best", "bp", "gm11", "seasonal_naive"}
+
+
+def test_long_and_wide_tables_give_the_same_forecast(client, tmp_path):
+    table = counts(30)
+    _, expected = run(client, table)
+    result, wide = run(client, write_wide(tmp_path, table))
+    pd.testing.assert_frame_equal(wide, expected)
+    assert "taken from the file's name" in result["notes"][0]
+    dated = table.pivot(index="类别", columns="月份", values="借阅量")
+    split = table.assign(年份=table["月份"].str[:4], 月份=table["月份"].str[5:] + "月")
+    for other in (dated, split):
+        pd.testing.assert_frame_equal(run(client, other)[1], expected)
+
+
+def test_an_unfinished_month_of_records_is_forecast_instead(client):
+    result, table = run(client, records("2023-03-09"))
+    assert result["last_month"] == "2023-02"
+    assert best(table, "I")["2023-03"] == pytest.approx(62, rel=0.05)
+    assert run(client, records("2023-03-31"))[0]["last_month"] == "2023-03"
+
+
+def test_an_unfinished_month_of_counts_is_told_from_a_holiday(client):
+    table = counts(26)
+    assert run(client, table)[0]["last_month"] == "2023-02"
+    table.loc[table["月份"] == "2023-02", "借阅量"] //= 3
+    result, _ = run(client, table)
+    assert result["last_month"] == "2023-01"
+    assert "looks unfinished" in result["notes"][0]
+
+
+def test_empty_months_to_come_and_a_mistyped_year_are_left_out(client):
+    table = counts()
+    table.loc[table["月份"] > "2022-09", "借阅量"] = 0
+    assert run(client, table)[0]["last_month"] == "2022-09"
+    loans = records("2022-12-31")
+    loans.loc[0, "借书日期"] = pd.Timestamp("2042-01-01")
+    assert run(client, loans)[0]["last_month"] == "2022-12"
+
+
+def test_months_that_never_appear_are_forecast_as_empty(client):
+    table = counts()
+    result, rows = run(client, table[~table["月份"].str.endswith("08")])
+    assert best(rows, "文学")["2023-08"] < 1
+    assert "--closed-month 8" in result["notes"][0]
+
+
+def test_the_semester_under_way_adds_the_loans_so_far(client):
+    table = counts(27)
+    result, rows = run(client, table)
+    so_far = table.query("类别 == '文学' and 月份 >= '2023-01'")["借阅量"].sum()
+    loans = best(rows, "文学")
+    assert loans["2023-S1"] == pytest.approx(so_far + loans.iloc[:3].sum())
+    assert result["next_semester"] == "2023-S2"
+
+
+def test_every_class_gets_a_forecast_or_a_reason(client):
+    table = counts(36, ("old", "new", "gone"))
+    table = table.query("(类别 != 'new' or 月份 > '2023-10') and (类别 != 'gone' or 月份 < '2022')")
+    result, rows = run(client, table)
+    assert set(rows["series"]) == {"old", "new"}
+    assert list(result["skipped"]) == ["gone"]
+    assert "No gm11" in result["classes"][0]["remarks"][-1]
+    assert best(rows, "new")["2024-03"] == pytest.approx(280, rel=0.25)
+
+
+def test_earlier_runs_are_scored_on_the_months_since(client):
+    table = counts()
+    _, earlier = run(client, table[table["月份"] < "2022-10"])
+    (score,) = run(client, table)[0]["earlier_runs"]
+    both = earlier.query("model == 'best'").merge(
+        table, left_on=["series", "period"], right_on=["类别", "月份"]
+    )
+    assert score["months"] == 3
+    missed = (both["loans"] - both["借阅量"]).abs().sum()
+    assert score["relative_error"] == pytest.approx(missed / both["借阅量"].sum(), rel=1e-4)
+
+
+def test_classes_keep_their_forecasts_across_blocks(client, monkeypatch):
+    monkeypatch.setattr(steps, "_CLASSES_PER_BLOCK", 2)
+    _, rows = run(client, counts(24, "abcde"))
+    sizes = [best(rows, name).iloc[:12].mean() / 100 for name in "abcde"]
+    assert sizes == pytest.approx([1, 2, 3, 4, 5], rel=0.1)
+
+
+def test_intervals_hold_about_eight_months_in_ten(client):
+    table = counts(60, [f"class {n}" for n in range(60)])
+    _, rows = run(client, table[table["月份"] < "2025"])
+    both = rows.query("model == 'best'").merge(
+        table, left_on=["series", "period"], right_on=["类别", "月份"]
+    )
+    assert 0.72 < both["借阅量"].between(both["low"], both["high"]).mean() < 0.88
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (counts().assign(借阅量=-1), "row .*借阅量.*not a number of loans"),
+        (counts().assign(other=1).rename(columns={"借阅量": "a"}), "--count"),
+        (counts().drop(columns="月份"), "--date"),
+        (counts().iloc[::3], "3 months apart"),
+        (pd.DataFrame({"class": ["a"], "Jan": [1], "Feb": [2]}), "tell the year"),
+        (records("2022-01-09"), "No whole open month"),
+    ],
+)
+def test_bad_input_names_its_cause(client, table, message):
+    with pytest.raises(JobFailed, match=message):
+        run(client, table)
+
+
+def test_files_that_overlap_are_refused(client, tmp_path):
+    pattern = write_wide(tmp_path, counts())
+    (tmp_path / "loans_2022_revised.csv").write_text("类别,January\n文学,70\n")
+    with pytest.raises(JobFailed, match="both count '文学' in 2022-01"):
+        run(client, pattern)
+    loans = records("2022-12-31")
+    loans[:700].to_csv(tmp_path / "a.csv", index=False)
+    loans[500:].to_csv(tmp_path / "b.csv", index=False)
+    with pytest.raises(JobFailed, match="overlap"):
+        run(client, [tmp_path / "a.csv", tmp_path / "b.csv"])
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{"closed_month": [13]}, {"closed_month": [1, 2, 3, 4, 5, 6]}, {"semester_start": [3, 3]}],
+)
+def test_an_impossible_calendar_is_refused_at_submission(client, params):
+    with pytest.raises(DataError, match="--"):
+        client.submit("borrowing.forecast", data=counts(), **params)
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "last"),
+    [("yonam_loans.csv", 11, "2024-12"), ("chicago_wide_*.csv", 83, "2015-12")],
+)
+def test_real_files_run_as_they_are(client, real_data, name, classes, last):
+    result, _ = run(client, str(real_data / "borrowing" / name))
+    assert (len(result["classes"]), result["last_month"]) == (classes, last)
