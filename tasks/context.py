@@ -123,11 +123,10 @@ def find_model(family: str, version: int | None = None) -> registry.Model:
         return registry.find(session, family, this_job().name, version)
 
 
-def challenger_version(family: str) -> int | None:
-    """The version that `models challenge` gave a share of the traffic."""
+def challenger(family: str) -> tuple[int, float] | None:
+    """The version that `models challenge` gave a share of the traffic, and that share."""
     with current().store.db.read() as session:
-        found = registry.challenger(session, family, this_job().name)
-    return found[0] if found else None
+        return registry.challenger(session, family, this_job().name)
 
 
 def earlier_outputs(table: str) -> list[Output]:

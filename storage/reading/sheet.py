@@ -60,7 +60,7 @@ class Sheet:
         return self.origin.reading
 
     def find(self, name: str) -> str | None:
-        return match_column(name, self.columns)
+        return name if name in self.cells.schema.names else match_column(name, self.columns)
 
     def column(self, name: str) -> str:
         """The column's name as the file spells it, or an error with the near match."""
@@ -277,14 +277,14 @@ def batches(
         if rows is None and size > MAX_BYTES_IN_MEMORY:
             raise DataError(f"{table.files[0].name} holds over 4 GB of text, this job's limit.")
         if rows and count >= rows:
-            whole = _joined(held)
+            whole = joined(held)
             for start in range(0, count - rows + 1, rows):
                 yield _sliced(whole, start, start + rows)
             held, count = [_sliced(whole, count - count % rows, count)], count % rows
     if not origin.reading.rows:
         raise DataError(f"{table.files[0].name} has a header but no rows.")
     if count:
-        yield _joined(held)
+        yield joined(held)
 
 
 def read(artifacts: Artifacts, table: Table, expect: Sequence[str] = ()) -> Sheet:
@@ -315,7 +315,7 @@ def _sliced(sheet: Sheet, start: int, stop: int) -> Sheet:
     )
 
 
-def _joined(sheets: list[Sheet]) -> Sheet:
+def joined(sheets: list[Sheet]) -> Sheet:
     return replace(
         sheets[0],
         cells=pa.concat_tables([sheet.cells for sheet in sheets]),

@@ -21,6 +21,8 @@ _TOKEN = re.compile(r"[a-z]+|\d+(?:\.\d+)?|[\u3400-\u9fff]+")
 
 def label(cell: str) -> str:
     """One spelling for a category: `Petrol ` and `petrol`, or `5.0` and `5`, are the same."""
+    if cell.isascii() and cell.isalnum():
+        return cell.lower()
     text = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
 

@@ -112,6 +112,10 @@ class Network:
             top = 2 * top if loss == "squared" else np.sign(top)
             top *= slope(self.output, values[-1])
         top *= emphasis
+        return self.backward(weights, values, top)[0], values[-1]
+
+    def backward(self, weights: Floats, values: list[Floats], top: Floats) -> tuple[Floats, Floats]:
+        """The derivatives by the weights, and by the first layer's sums."""
         gradient = np.empty_like(weights)
         deltas = self.deltas(weights, values, top)
         for (matrix, thresholds), delta, below in zip(
@@ -119,7 +123,7 @@ class Network:
         ):
             matrix[:] = delta @ below.swapaxes(-1, -2)
             thresholds[:] = delta.sum(axis=2, keepdims=True)
-        return gradient, values[-1]
+        return gradient, deltas[0]
 
 
 class Adam:

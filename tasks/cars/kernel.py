@@ -1,0 +1,82 @@
+"""A Gaussian process: a car is worth what cars of like name, age and mileage are."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from nightmill.tasks.cars import ridge
+from nightmill.tasks.cars.design import RAMPS, Arrays, Design, Settings
+from nightmill.tasks.learning.network import Floats
+
+_TILE = 64
+
+
+def _covariance_with(model: Arrays, precision: type[np.floating[Any]]) -> Callable[[Design], Floats]:
+    """Gives the covariance (row, training row) of a few rows at a time."""
+    ramps: Floats = model["ramps"].astype(precision)
+    parts = np.ones(len(model["marks"]), precision), model["marks"], model["mark_starts"]
+    marks = sparse.csr_array(parts, tuple(model["mark_shape"])).T.tocsr()
+    sizes = np.maximum(np.diff(model["mark_starts"]), 1).astype(precision)
+
+    def places(of: Floats) -> Floats:
+        ranks = of.reshape(len(of), -1, RAMPS + 1)[:, :, :RAMPS].sum(axis=2)
+        return np.asarray(ranks * model["stretch"], precision)
+
+    known = places(ramps)
+    lengths = (known**2).sum(axis=1)
+
+    def covariance(design: Design) -> Floats:
+        here = places(design.ramps.astype(precision))
+        squares = (here**2).sum(axis=1)[:, None] + lengths - 2 * here @ known.T
+        distance = np.sqrt(np.maximum(squares, 0))
+        matern = (1 + distance) * np.exp(-distance)
+        shared = (design.marks @ marks).toarray()
+        counts = np.maximum(np.diff(design.marks.indptr), 1).astype(precision)
+        alike = shared * shared / (counts[:, None] * sizes)  # the squared cosine
+        curved = matern * (20 + 1.5 * shared + 6 * alike * alike)
+        return np.asarray(curved + 0.3 * shared + design.ramps @ ramps.T)
+
+    return covariance
+
+
+def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
+    # Each number counts in the distance by how much the ridge found that it moves the price.
+    by_column = design.ramps.reshape(len(y), -1, RAMPS + 1)
+    weights = ridge.fit(design, y, settings["penalty"])["ridge"][: design.ramps.shape[1]]
+    effect = (by_column * weights.reshape(-1, RAMPS + 1)).sum(axis=2).std(axis=0)
+    spread = by_column[:, :, :RAMPS].sum(axis=2).std(axis=0)
+    stretch = np.sqrt(effect / (effect.sum() + 1e-12)) / (spread + 1e-2) * settings["nearness"]
+    model = {
+        "ramps": design.ramps,
+        "marks": design.marks.indices,
+        "mark_starts": design.marks.indptr,
+        "mark_shape": np.array(design.marks.shape),
+        "stretch": stretch,
+        "centre": np.array([y.mean()]),
+    }
+    covariance, matrix = _covariance_with(model, np.float32), np.empty((len(y), len(y)), np.float32)
+    for start in range(0, len(y), _TILE):
+        matrix[start : start + _TILE] = covariance(design[start : start + _TILE])
+    matrix.flat[:: len(y) + 1] += settings["noise"]
+    factor = linalg.cho_factor(matrix.T, overwrite_a=True, check_finite=False)
+    dual = linalg.cho_solve(factor, (y - y.mean()).astype(np.float32), check_finite=False)
+    return model | {"dual": dual}
+
+
+def predictor(model: Arrays) -> Callable[[Design], Floats]:
+    # In float32 the large terms that cancel here would make a price depend on its batch.
+    covariance, dual = _covariance_with(model, np.float64), model["dual"].astype(np.float64)
+
+    def predict(design: Design) -> Floats:
+        tiles = (
+            [design]
+            if len(design) <= _TILE
+            else (design[at : at + _TILE] for at in range(0, len(design), _TILE))
+        )
+        return np.asarray(
+            np.concatenate([covariance(tile) @ dual for tile in tiles]) + model["centre"]
+        )
+
+    return predict

@@ -1,0 +1,104 @@
+"""Works out what a file of listings holds: each column's role, repeats, and leaks of the price."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nightmill.storage.reading.sheet import Sheet
+from nightmill.tasks.learning.features import Role, label, quantity
+from nightmill.tasks.learning.folds import Hashes, identities
+
+Roles = list[tuple[str, Role]]
+_ID_NAME = re.compile(
+    r"(?!.*(paid|bid)$)(.*[\W_]id|\w{0,9}id)|id[\W_].*|no\.?|#|index|unnamed.*|vin|.*(编号|序号|单号)",
+    re.I,
+)
+
+
+def roles_of(sheet: Sheet, left_out: Sequence[str]) -> Roles:
+    """The columns worth learning from. The `reading` says why the others are not."""
+    roles: Roles = []
+    for name in sheet.columns:
+        if name in left_out:
+            continue
+        kind, variety = sheet.kind(name), len(sheet.distinct(name)[1])
+        if kind == "empty" or variety == 1:
+            sheet.reading.columns[name] = "unused: the same in every row"
+        elif kind == "id" or (variety > len(sheet) / 3 and _is_id(sheet, name, kind)):
+            sheet.reading.columns[name] = "unused: an id"
+        else:
+            sheet.reading.columns[name] = kind
+            roles.append((name, kind))
+    return roles
+
+
+def _is_id(sheet: Sheet, name: str, kind: str) -> bool:
+    if _ID_NAME.fullmatch(name) or sheet.text(name).str.match("https?://").mean() > 0.9:
+        return True
+    steps = np.diff(sheet.uncounted().numbers(name, strict=False)) if kind == "number" else [0]
+    return bool(np.mean(np.abs(steps) == 1) > 0.5)  # a row counter
+
+
+def record_hashes(sheet: Sheet, columns: Sequence[tuple[str, Role]]) -> Hashes:
+    def values(name: str, role: Role) -> NDArray[np.float64] | NDArray[np.object_]:
+        if role in ("number", "date"):
+            return quantity(sheet.uncounted(), name, role)
+        codes, cells = sheet.distinct(name)
+        return np.array([label(cell) for cell in cells], object)[codes]
+
+    return identities(values(name, role) for name, role in columns)
+
+
+def identity_columns(sheet: Sheet, roles: Roles) -> Roles:
+    """What tells one car from another.
+
+    A car that is listed again may be in another city, at another price, and with optional cells
+    filled in; its name, dates and measurements stay. Categories count only where those are too few.
+    """
+
+    def is_always_given(name: str, role: Role) -> bool:
+        return bool(np.isnan(quantity(sheet.uncounted(), name, role)).mean() < 0.01)
+
+    lasting: Roles = [
+        (name, role)
+        for name, role in roles
+        if role == "text" or (role != "category" and is_always_given(name, role))
+    ]
+    if lasting:
+        cars = len(np.unique(record_hashes(sheet, lasting)))
+        if cars >= 0.2 * len(np.unique(record_hashes(sheet, roles))):
+            return lasting
+    return roles
+
+
+def derived_from_price(
+    columns: dict[str, NDArray[np.float64]], price: NDArray[np.float64], same_model: Hashes | None
+) -> list[str]:
+    """Columns that give the price away, alone, with one other, or among cars of one name."""
+    rows = slice(0, None, max(1, len(price) // 5000))
+    frame, target = pd.DataFrame(columns).iloc[rows], pd.Series(price).iloc[rows]
+    frame = frame.loc[:, frame.nunique() > 20]
+    found = {name for name in frame if abs(frame[name].corr(target, "spearman")) > 0.995}
+
+    def mostly(a: pd.Series, b: pd.Series) -> bool:
+        known = a.notna() & b.notna() & (b != 0)
+        return bool(known.sum() >= 20 and (abs(a - b) <= 0.003 * abs(b))[known].mean() > 0.7)
+
+    for name in frame:
+        # A saving against the new price, say. The new price itself varies less, and is fair.
+        for other in frame.columns[frame.nunique() < frame[name].nunique()][:50]:
+            given, base = frame[name], frame[other]
+            sums = base - given, base + given, base * given, base * (1 - given)
+            if any(mostly(guess, target) for guess in sums):
+                found.add(name)
+    if same_model is not None:
+        order = np.argsort(same_model, kind="stable")
+        is_pair = same_model[order][1:] == same_model[order][:-1]
+        gap = pd.Series(np.abs(np.diff(price[order]))[is_pair])
+        for name in frame:
+            if mostly(pd.Series(np.abs(np.diff(columns[name][order]))[is_pair]), gap):
+                found.add(name)
+    return [name for name in columns if name in found]

@@ -1,0 +1,152 @@
+"""Turns a file of listings into the stored arrays that every method trains on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightmill.storage.artifacts import Artifact
+from nightmill.storage.errors import DataError
+from nightmill.storage.reading.sheet import Sheet
+from nightmill.storage.registry import Model
+from nightmill.tasks.cars import listings
+from nightmill.tasks.cars.design import knots_of
+from nightmill.tasks.cars.records import Dataset, Listings
+from nightmill.tasks.cars.scorer import Scorer, classic_inputs
+from nightmill.tasks.context import artifacts, champion
+from nightmill.tasks.learning.features import Encoded, Encoder, quantity
+from nightmill.tasks.learning.folds import Hashes, fold_of, identities
+from nightmill.tasks.learning.network import Floats
+
+MIN_CARS = 30
+MAX_ROWS = 2_000_000
+MAX_COLUMNS = 300
+Mask = NDArray[np.bool_]
+
+
+def is_held_out(hashes: Hashes) -> Mask:
+    return np.asarray(fold_of(hashes, 5) == 0)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    encoder: Encoder
+    encoded: Encoded
+    price: Floats
+    hashes: Hashes  # of the car
+    row_hashes: Hashes  # of all its cells
+    held_out: Mask
+    validation: Mask  # stops back-propagation, and judges the search for settings
+    learning: Mask  # the dataset's part
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Loaded":
+        arrays = artifacts().get_arrays(dataset.arrays)
+        hashes, held = arrays["hashes"], is_held_out(arrays["hashes"])
+        cars = np.unique(hashes[~held])
+        validation = ~held & (hashes <= cars[len(cars) * 15 // 100])
+        parts = {"search": ~held & ~validation, "trial": ~held, "all": np.ones_like(held)}
+        encoder = Encoder.from_json(artifacts().get_json(dataset.encoder))
+        encoded = Encoded.from_arrays(arrays)
+        return cls(
+            encoder,
+            encoded,
+            arrays["price"],
+            hashes,
+            arrays["rows"],
+            held,
+            validation,
+            parts[dataset.part],
+        )
+
+    def classic(self, rows: Mask) -> tuple[Floats, Floats]:
+        """Inputs and price scaled to [-1, 1] by the training rows."""
+        trained = self.price[~self.held_out]
+        price = 2 * (self.price[rows] - trained.min()) / np.ptp(trained) - 1
+        return classic_inputs(self.encoder, self.encoded[rows]), price
+
+
+def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
+    target, ignored = sheet.column(target), [sheet.column(name) for name in ignore]
+    if len(sheet) > MAX_ROWS or len(sheet.columns) - len(ignored) > MAX_COLUMNS:
+        raise DataError(f"cars.train takes up to {MAX_ROWS:,} rows and {MAX_COLUMNS} columns.")
+    price = sheet.numbers(target)
+    sheet.reading.columns |= dict.fromkeys(ignored, "ignored") | {target: "the price"}
+    sheet, price = sheet.drop(~(price > 0), "no price above zero"), price[price > 0]
+    _need_cars(len(sheet), target)
+    roles = listings.roles_of(sheet, [target, *ignored])
+    if not roles:
+        raise DataError(f"No column besides '{target}' tells the cars apart. Add their details.")
+    identity = listings.identity_columns(sheet, roles)
+    hashes = listings.record_hashes(sheet, identity)
+    # Sorted by car, so that the order of the file's rows changes nothing.
+    whole_row = listings.record_hashes(sheet, roles)
+    order = np.lexsort((whole_row, price, hashes))
+    order = order[np.sort(np.unique(identities([hashes, price])[order], return_index=True)[1])]
+    sheet.reading.count_dropped("the same car at the same price again", len(sheet) - len(order))
+    sheet, price, hashes = sheet.take(order), price[order], hashes[order]
+    whole_row = whole_row[order]
+    held = is_held_out(hashes)
+    _need_cars(len(np.unique(hashes)) if held.sum() >= 2 else 0, target)
+    if np.ptp(price[~held]) == 0:
+        raise DataError(f"Every '{target}' is {price[~held][0]:g}, so there is nothing to learn.")
+
+    def stored(rows: Mask, counted: Sheet) -> tuple[Dataset, Artifact, int]:
+        encoder = Encoder.fit(sheet.take(rows), roles, min_count=2, most=8000)
+        encoded = encoder.encode(counted)
+        arrays = artifacts().put_arrays(
+            encoded.arrays() | {"price": price, "hashes": hashes, "rows": whole_row}
+        )
+        scales = {
+            "knots": knots_of(encoded.quantities[rows]),
+            "price_range": np.array([price[rows].min(), price[rows].max()]),
+        }
+        dataset = Dataset(arrays, artifacts().put_json(encoder.to_json()))
+        return dataset, artifacts().put_arrays(scales), encoder.scaled(encoded[:1]).shape[1]
+
+    trial, trial_scales, inputs = stored(~held, sheet.uncounted())
+    final, final_scales, _ = stored(np.ones_like(held), sheet)
+    quiet, names = sheet.uncounted(), [pair for pair in roles if pair[1] == "text"]
+    numbers = {name: quantity(quiet, name, role) for name, role in roles if role == "number"}
+    same_model = listings.record_hashes(sheet, names) if names else None
+    rival = champion("cars")
+    return Listings(
+        trial,
+        final,
+        trial_scales,
+        final_scales,
+        rows=len(sheet),
+        held_out=int(held.sum()),
+        inputs=inputs,
+        roles=list(roles),
+        identity=list(identity),
+        derived=listings.derived_from_price(numbers, price, same_model),
+        champion_version=rival.version if rival else None,
+        champion_prices=_fair_prices(rival, quiet.take(held), target) if rival else None,
+        reading=sheet.reading,
+    )
+
+
+def _need_cars(count: int, target: str) -> None:
+    if count < MIN_CARS:
+        raise DataError(f"Training needs at least {MIN_CARS} different cars with a '{target}'.")
+
+
+def _fair_prices(rival: Model, sheet: Sheet, target: str) -> Artifact | None:
+    """The champion's prices for these rows; NaN for a car that it has only seen in training."""
+    if sheet.find(rival.payload["target"]) != target:
+        return None
+    try:
+        prices = Scorer(rival.payload, artifacts()).score(sheet)["price"]
+        hashes = listings.record_hashes(sheet, rival.payload["identity"])
+    except DataError:  # it needs a column, or a unit, that this file does not have
+        return None
+    seen = artifacts().get_arrays(rival.payload["seen"])
+    prices[np.isin(hashes, seen["cars"])] = np.nan
+    # Its trial model priced the cars that it held out, before it was refitted on them.
+    rows = listings.record_hashes(sheet, rival.payload["roles"])
+    at = np.minimum(np.searchsorted(seen["held_rows"], rows), len(seen["held_rows"]) - 1)
+    return artifacts().put_arrays(
+        {"prices": np.where(seen["held_rows"][at] == rows, seen["held_prices"][at], prices)}
+    )

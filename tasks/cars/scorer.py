@@ -1,0 +1,99 @@
+"""Prices listings with a stored model."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightmill.storage.artifacts import Artifacts
+from nightmill.storage.errors import DataError
+from nightmill.storage.reading.sheet import Sheet
+from nightmill.tasks.cars.design import Arrays, Design
+from nightmill.tasks.cars.records import Member, Valuation
+from nightmill.tasks.learning.features import Encoded, Encoder
+from nightmill.tasks.learning.network import Floats, Network
+
+_ROWS_AT_ONCE = 10_000
+# A price that is too high costs more percent than one as far too low, so the least percentage
+# error lies a little under the middle of a log-price forecast.
+_UNDER_THE_MIDDLE = 0.99
+
+
+def classic_inputs(encoder: Encoder, encoded: Encoded) -> Floats:
+    """(input, row), from -1 to 1 over the training rows. Wild values stop a little beyond."""
+    return np.ascontiguousarray(np.clip(2 * encoder.scaled(encoded).T - 1, -1.5, 1.5), np.float64)
+
+
+class Valuer:
+    def __init__(self, valuation: Valuation, artifacts: Artifacts) -> None:
+        self.encoder = Encoder.from_json(artifacts.get_json(valuation.encoder))
+        self._scales = artifacts.get_arrays(valuation.scales)
+        self._members = valuation.members
+        self._classic: Arrays | None = None
+        self._predictors = []
+        for member in valuation.members:
+            arrays = artifacts.get_arrays(member.arrays)
+            if member.kind in ("linear", "network"):
+                self._classic = arrays
+            else:
+                module = importlib.import_module(f"nightmill.tasks.cars.{member.kind}")
+                self._predictors.append(module.predictor(arrays))
+
+    def prices(self, encoded: Encoded) -> Floats:
+        if len(encoded) > _ROWS_AT_ONCE:
+            starts = range(0, len(encoded), _ROWS_AT_ONCE)
+            return np.concatenate([self.prices(encoded[at : at + _ROWS_AT_ONCE]) for at in starts])
+        least, most = self._scales["price_range"]
+        if self._classic:
+            network = Network(tuple(self._classic["sizes"].tolist()))
+            scaled = network.predict(self._classic["best"], classic_inputs(self.encoder, encoded))
+            return np.asarray(np.maximum(least + (scaled[0, 0] + 1) / 2 * (most - least), least))
+        design = Design.of(self.encoder, encoded, self._scales["knots"])
+        logs = [predict(design) for predict in self._predictors]
+        mean = np.average(logs, axis=0, weights=[member.weight for member in self._members])
+        return np.asarray(np.exp(mean) * _UNDER_THE_MIDDLE)
+
+
+def bounds(interval: dict[str, list[float]], prices: Floats) -> tuple[Floats, Floats]:
+    """`interval` gives the log ratios of the two ends at some log prices."""
+    low, high = (
+        np.interp(np.log(prices), interval["at"], interval[end]) for end in ("low", "high")
+    )
+    return prices * np.exp(low), prices * np.exp(high)
+
+
+class Scorer:
+    def __init__(self, payload: dict[str, Any], artifacts: Artifacts) -> None:
+        stored = payload["valuation"]
+        members = [Member(**member) for member in stored["members"]]
+        self.valuer = Valuer(Valuation(stored["encoder"], stored["scales"], members), artifacts)
+        self._interval = payload["interval"]
+
+    def score(self, sheet: Sheet, **options: Any) -> dict[str, NDArray[Any]]:
+        encoded = self.valuer.encoder.encode(sheet)
+        if len(sheet) >= 5:
+            self._check_units(encoded)
+        prices = self.valuer.prices(encoded)
+        low, high = bounds(self._interval, prices)
+        return {"price": _rounded(prices), "low": _rounded(low), "high": _rounded(high)}
+
+    def _check_units(self, encoded: Encoded) -> None:
+        """Kilometres given to a model that learnt 万公里, or the reverse, would price silently."""
+        features = self.valuer.encoder.of("number", "date")
+        for feature, column in zip(features, encoded.quantities.T, strict=True):
+            known = column[column > 0]
+            if len(known) < 5 or feature.mean <= 0:
+                continue
+            usual = float(np.median(known))
+            if usual > 100 * feature.high or (known.max() < feature.mean / 1000 and usual % 1):
+                raise DataError(
+                    f"Column '{feature.name}' is usually {usual:g} here, but averaged "
+                    f"{feature.mean:g} in training. Give it in the training file's unit."
+                )
+
+
+def _rounded(prices: Floats) -> Floats:
+    """Seven digits: beyond them a price would depend on which rows were scored with it."""
+    scale = 10.0 ** (6 - np.floor(np.log10(prices)))
+    return np.asarray(np.round(prices * scale) / scale)
