@@ -1,0 +1,62 @@
+"""`neighbours.tile` with the screen on a GPU. The few candidates are scored on the CPU as ever."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from nightmill.tasks.films.grades import BINS, GRADES, Scale
+from nightmill.tasks.films.neighbours import Block, Side, offer, side_of, slack
+from nightmill.tasks.learning.training import best_device
+
+_STRIP = 2048
+
+
+def _on_device(array: NDArray[Any]) -> torch.Tensor:
+    return torch.from_numpy(array).to(best_device())
+
+
+def _sparse(matrix: Any) -> torch.Tensor:
+    entries = matrix.tocoo()
+    places, values = np.array(entries.coords, np.int64), entries.data.astype(float)
+    return torch.sparse_coo_tensor(
+        _on_device(places), _on_device(values), matrix.shape, check_invariants=True
+    ).coalesce()
+
+
+def _hopeful(score: torch.Tensor, error: Any, is_pair: torch.Tensor, top: int) -> torch.Tensor:
+    """Pairs whose best case reaches the worst case of the last in their row's or column's list."""
+    worst = (score - error).masked_fill_(~is_pair, -torch.inf)
+    bars = [worst.topk(min(top, worst.shape[d]), d).values.amin(d, keepdim=True) for d in (0, 1)]
+    return is_pair & (score + error >= torch.minimum(*bars))
+
+
+def tile(rows: Block, columns: Block, top: int, scale: Scale) -> tuple[Side, Side, NDArray[Any]]:
+    a, a_units = side_of(rows, top)
+    b, b_units = (a, a_units) if rows.first == columns.first else side_of(columns, top)
+    width = a_units.shape[1]
+    others, means, spreads = map(_on_device, (b_units, b.means, b.spreads))
+    places, postings = _on_device(b.first + np.arange(len(b_units))), _sparse(columns.matches.T)
+    counts = np.zeros((BINS, BINS, len(GRADES)), np.int64)
+    for start in range(0, len(a_units), _STRIP):
+        strip = slice(start, start + _STRIP)
+        mean, spread = _on_device(a.means[strip, None]), _on_device(a.spreads[strip, None])
+        own = _on_device(a.first + np.arange(len(a_units))[strip, None])
+        is_pair = own < places if a is b else own != places
+        pearson = (_on_device(a_units[strip]) @ others.T).double()
+        cross, level = 2 * spread * spreads, spread**2 + spreads**2 + width * (mean - means) ** 2
+        square = level - cross * pearson
+        matches = torch.sparse.mm(_sparse(rows.matches[strip]), postings).to_dense()
+        wanted = _hopeful(pearson, slack(width), is_pair, top)
+        wanted |= _hopeful(-square, cross * slack(width) + 1e-9 * level, is_pair, top)
+        wanted |= _hopeful(pearson + matches, slack(width), is_pair, top)
+        i, j = np.ascontiguousarray(wanted.nonzero().T.cpu().numpy())
+        offer(a, b, start + i, j, matches[wanted].cpu().numpy())
+
+        distance = square[is_pair].abs().sqrt()
+        cell = ((pearson[is_pair] + 1) * (BINS / 2)).clamp(0, BINS - 1).long() * BINS
+        cell += (distance / scale.bin_width).clamp(max=BINS - 1).long()
+        cell = cell * len(GRADES) + torch.bucketize(distance, _on_device(np.array(scale.cuts)))
+        counts += torch.bincount(cell, minlength=counts.size).cpu().numpy().reshape(counts.shape)
+    return a, b, counts

@@ -1,0 +1,146 @@
+"""Texts as terms, and the sparse vectors whose product is the lexical part of `blend`.
+
+A term is a word, a Chinese character, or a character with its neighbour. It is known by a
+64-bit hash, so that parts of a catalogue agree on it without sharing a dictionary.
+"""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nightmill.tasks.films.text import HAN
+
+_UNSPACED = f"{HAN}\u3040-\u30ff\u0e00-\u0e7f"  # with kana and Thai
+_TOKEN = re.compile(f"[^\\W_{_UNSPACED}]+|\\S")
+_IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
+_STEM_LETTERS = 7
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+# What a perfect match adds to `blend`, beside a Pearson correlation of at most 1.
+WEIGHTS = {"text": 6.0, "genre": 0.6, "director": 0.5, "cast": 1.0}
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Text i is `keys[tokens[starts[i] : starts[i + 1]]]`, in reading order."""
+
+    keys: NDArray[np.uint64]
+    tokens: NDArray[np.int32]
+    starts: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def counts(self) -> sparse.csr_array:
+        """(text, term)"""
+        parts = (np.ones(len(self.tokens), np.float32), self.tokens, self.starts)
+        matrix = sparse.csr_array(parts, (len(self), len(self.keys)), copy=True)
+        matrix.sum_duplicates()
+        return matrix
+
+    def within(self, keys: NDArray[np.uint64]) -> "Terms":
+        """Only those terms, numbered by their place in `keys`."""
+        tokens = pd.Index(keys).get_indexer(self.keys).astype(np.int32)[self.tokens]
+        kept = tokens >= 0
+        return Terms(keys, tokens[kept], np.append(0, np.cumsum(kept))[self.starts])
+
+    def excerpts(self, every: int, longest: int) -> "Terms":
+        """The beginnings of evenly spaced texts."""
+        firsts = self.starts[:-1:every]
+        lengths = np.minimum(np.diff(self.starts)[::every], longest)
+        starts = np.append(0, np.cumsum(lengths))
+        at = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
+        return _numbered(self.keys[self.tokens[at]], starts)
+
+
+def _numbered(hashes: NDArray[np.uint64], starts: NDArray[np.int64]) -> Terms:
+    tokens, keys = pd.factorize(hashes)
+    return Terms(keys, tokens.astype(np.int32), starts)
+
+
+def joined(parts: Sequence[Terms]) -> Terms:
+    starts = np.append(0, np.cumsum(np.concatenate([np.diff(part.starts) for part in parts])))
+    return _numbered(np.concatenate([part.keys[part.tokens] for part in parts]), starts)
+
+
+def _hashes(words: Iterable[str]) -> NDArray[np.uint64]:
+    digests = (hashlib.blake2b(word.encode(), digest_size=8).digest() for word in words)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def _indexed(texts: Iterable[list[str]]) -> tuple[list[str], NDArray[np.int32], NDArray[np.int64]]:
+    index: dict[str, int] = defaultdict(count().__next__)
+    tokens: list[int] = []
+    starts = [0]
+    for words in texts:
+        tokens += map(index.__getitem__, words)
+        starts.append(len(tokens))
+    return list(index), np.array(tokens, np.int32), np.array(starts)
+
+
+def of_lists(lists: Iterable[list[str]]) -> Terms:
+    """Each item is a term: a genre, say, or an actor."""
+    items, tokens, starts = _indexed(lists)
+    return Terms(_hashes(items), tokens, starts)
+
+
+def _stem(word: str) -> str:
+    is_plural = len(word) > 3 and word[-1] == "s" != word[-2]
+    return word[: len(word) - is_plural][:_STEM_LETTERS] if word.isalpha() else word
+
+
+def of_texts(cleaned: Iterable[str]) -> Terms:
+    words, tokens, starts = _indexed(map(_TOKEN.findall, cleaned))
+    single = _hashes(map(_stem, words))[tokens]
+    unspaced = np.array([bool(_IS_UNSPACED(word)) for word in words], bool)[tokens]
+    # Each token offers two terms: the pair that ends with it, and itself.
+    hashes = np.column_stack([np.roll(single, 1) * _MIXER + single, single])
+    is_word = np.array([word.isalnum() for word in words], bool)[tokens]
+    kept = np.column_stack([np.roll(unspaced, 1) | unspaced, is_word])
+    kept[starts[starts < len(tokens)], 0] = False
+    return _numbered(hashes[kept], np.append(0, np.cumsum(kept))[2 * starts])
+
+
+def tf_idf(counts: sparse.csr_array, weights: NDArray[Any]) -> sparse.csr_array:
+    """Rows of length 1, or empty. Repeats of a term count by their logarithm."""
+    values = (1 + np.log(counts.data)) * weights[counts.indices]
+    rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
+    values = values / np.sqrt(np.bincount(rows, values * values))[rows]
+    return sparse.csr_array(
+        (values.astype(np.float32), counts.indices, counts.indptr), counts.shape
+    )
+
+
+def lexicon(parts: Iterable[Terms], field: str) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+    """The terms by which films can match, and their weights."""
+    keys, films, uses, total = np.zeros(0, np.uint64), np.zeros(0), np.zeros(0), 0
+    for part in parts:
+        at, keys = pd.factorize(np.append(keys, part.keys))
+        films = np.bincount(at, np.append(films, np.bincount(part.counts().indices)))
+        uses = np.bincount(at, np.append(uses, np.bincount(part.tokens)))
+        total += len(part)
+    weights = np.log((total + 1) / films)
+    if field != "text":
+        return keys, weights.astype(np.float32)
+    # A term that returns within one synopsis is mostly a name or its subject. The commonest terms
+    # would take most of the time, and the encoder already covers them.
+    weights = weights**1.5 * np.sqrt((uses + 1) / (films + 1))
+    useful = (films > 1) & (films <= max(100, total / 20))
+    return keys[useful], weights[useful].astype(np.float32)
+
+
+def match_vectors(fields: dict[str, sparse.csr_array]) -> sparse.csr_array:
+    """Side by side, scaled so that the product of two rows is the weighted sum of cosines."""
+    matrix = sparse.hstack([rows * WEIGHTS[name] ** 0.5 for name, rows in fields.items()], "csr")
+    # On this grid float64 sums the products exactly, so equal films tie in any order of summing.
+    matrix.data = (np.round(matrix.data * 2**20) / 2**20).astype(np.float32)
+    return matrix

@@ -1,0 +1,109 @@
+"""Cleans Chinese and English text, and cuts it into words."""
+
+import html
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+HAN = "\u3400-\u9fff\U00020000-\U0003134f"
+MARKS = ("<PAD>", "<UNK>", "<GO>", "<EOS>")
+PAD, UNK, GO, EOS = range(4)
+RARE = 3  # a word is known when it was seen more often than this
+
+_CHINESE_STOP_WORDS = """
+    的 地 得 了 着 过 是 在 和 与 及 以及 或 或者 而 而且 并 并且 但 但是 却 也 还 又 就 都 才 很
+    把 被 让 对 对于 从 向 于 以 为 为了 由 由于 因 因为 所以 因此 于是 然而 如果 虽然 之 其 所 等
+    这 那 这个 那个 这些 那些 这样 该 此 一个 一种 我 你 他 她 它 我们 你们 他们 她们 它们 自己
+    啊 吧 吗 呢 呀 哦 嘛 将 已 已经 有 中 上 个"""
+_ENGLISH_STOP_WORDS = """
+    a an the and or but if so as than then that this these those there here of in on at to for from
+    by with into onto about is am are was were be been being has have had do does did will would
+    shall should can could may might i you he she it we they me him her us them my your his its our
+    their who whom whose which what when where while how also too very just s t d ll m re ve"""
+STOP_WORDS = frozenset((_CHINESE_STOP_WORDS + _ENGLISH_STOP_WORDS).split())
+
+_MARKUP = re.compile(r"</?[a-z][a-z0-9]*(?: [^<>]{0,200})?/?>|https?://[!-~]+")
+_RUN = re.compile(f"([{HAN}]+)|([^\\W_{HAN}]+)")
+_NOT_HAN = re.compile(f"[^{HAN}]+")
+_LETTER = re.compile(r"[^\W\d_]")
+# What catalogues hold in place of a value. Two films that share it have nothing in common.
+_PLACEHOLDER = re.compile(
+    r"\W*(n/?a|nan|null|none|nil|unknown|tb[ad]|无|未知|不详|待补充|待定|暂缺|佚名"
+    r"|暂无\w{0,6}|\w{0,4}(暂无|暂缺|待补充)|no (\w+ )?(overview|synopsis|plot|description|summary)"
+    r"( found| available| yet)*|(\w+ )?(not available|unknown))\W*"
+)
+
+
+@dataclass(frozen=True)
+class Filters:
+    """The classic filters. Words are counted after the stop words have gone."""
+
+    chinese_only: bool = False
+    min_words: int | None = None
+    max_words: int | None = None
+    max_unknown: int | None = None
+
+    @property
+    def count_words(self) -> bool:
+        return (self.min_words, self.max_words, self.max_unknown) != (None, None, None)
+
+    def objection(self, words: list[str], known: Collection[str]) -> str | None:
+        if self.min_words is not None and len(words) < self.min_words:
+            return f"fewer than {self.min_words} words"
+        if self.max_words is not None and len(words) > self.max_words:
+            return f"more than {self.max_words} words"
+        limit = self.max_unknown
+        if limit is not None and sum(word not in known for word in words) > limit:
+            return f"more than {limit} unknown words"
+        return None
+
+
+def fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def clean(text: str, chinese_only: bool = False) -> str:
+    """Folded, without markup and links. Empty where nothing usable is left."""
+    text = _MARKUP.sub(" ", fold(html.unescape(text)))
+    if len(text) < 60 and _PLACEHOLDER.fullmatch(text):
+        return ""
+    if chinese_only:
+        text = _NOT_HAN.sub(" ", text)
+    return text.strip() if _LETTER.search(text) else ""
+
+
+def segment(cleaned: str, stop_words: Collection[str] = STOP_WORDS) -> list[str]:
+    words: list[str] = []
+    for chinese, other in _RUN.findall(cleaned):
+        if chinese:
+            import rjieba  # its dictionary takes a moment to load, and English needs none
+
+            words += rjieba.cut(chinese)
+        else:
+            words.append(other)
+    return [word for word in words if word not in stop_words]
+
+
+def join(words: list[str]) -> str:
+    """With spaces, except between Chinese characters."""
+    return re.sub(f"(?<=[{HAN}]) (?=[{HAN}])", "", " ".join(words))
+
+
+def vocabulary_of(counts: Counter[str], limit: int, rare: int = RARE) -> list[str]:
+    """The marks, then the known words from the commonest down."""
+    known = [word for word, count in counts.items() if count > rare]
+    return [*MARKS, *sorted(known, key=lambda word: (-counts[word], word))[:limit]]
+
+
+_NAMED = re.compile(r"""['"]name['"]\s*:\s*(['"])(.*?)\1\s*[,}]""")
+_SEPARATOR = re.compile(f"[|/,;、\n]|(?<=[{HAN}])\\s+(?=[{HAN}])")
+
+
+def listed(cell: str) -> list[str]:
+    """The distinct items of "剧情 / 爱情", "Drama|Comedy", "['Drama']" or "[{'name': 'Drama'}]"."""
+    cell = fold(cell).replace("n/a", "")
+    items = [name for _, name in _NAMED.findall(cell)] or _SEPARATOR.split(cell)
+    tidy = (" ".join(item.strip("[]'\" \t\r-.?").split()) for item in items)
+    return list(dict.fromkeys(item for item in tidy if item and not _PLACEHOLDER.fullmatch(item)))
