@@ -1,0 +1,159 @@
+"""Works out what a log's columns hold, and reads its labels."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nightmill.storage.errors import DataError
+from nightmill.storage.reading import dates, numbers
+from nightmill.storage.reading.sheet import Sheet
+from nightmill.tasks.ctr.records import Columns, Kind
+from nightmill.tasks.learning.features import label
+from nightmill.tasks.learning.folds import Hashes, identities
+
+MAX_COLUMNS = 200
+UNREADABLE = -1
+YES = {"1", "+1", "yes", "y", "true", "t", "click", "clicked", "是", "点击", "已点击", "點擊", "有"}
+NO = {"0", "-1", "no", "n", "false", "f", "no click", "not clicked", "否", "未点击", "未點擊", "无"}
+_SAMPLE = 2000
+_SEPARATOR = re.compile(r"\s*[|;,、]\s*")
+_IMPRESSION_ID = re.compile(r"(impression|impr?|曝光|展示|展现)[ _-]?(id|编号)")
+_ROW_ID = re.compile(r"((row|record|event|log)[ _-]?)?id|编号|序号")
+_CODE = re.compile(r"(\b|_|[^\x00-\x7f])(?i:id|code|zip)$|[a-z]I[dD]$|编号|编码|代码|序号")
+_TIME = re.compile(r"time|hour|date|day|^ts$|^dt$|_at$|时间|時間|日期|小时")
+_NOT_THE_IMPRESSION = re.compile(
+    r"birth|regist|sign|install|join|start|end|expir|last|first|click|conver|注册|出生|安装|点击|上次"
+)
+
+
+def items(cell: str) -> list[str]:
+    """The values of a multi-valued cell."""
+    found = (item.strip("'\" ") for item in _SEPARATOR.split(label(cell).strip("[]{}")))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def clicks(sheet: Sheet, name: str) -> NDArray[np.int8]:
+    """1, 0 or UNREADABLE for each row."""
+    rows, cells = sheet.distinct(name)
+    words = (re.sub(r"[.,]0+$", "", label(cell)).replace("−", "-") for cell in cells)
+    return np.array([1 if w in YES else 0 if w in NO else UNREADABLE for w in words], np.int8)[rows]
+
+
+class LabelCheck:
+    """A few odd labels are dirty rows. Many mean that the column is something else."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._counts: Counter[str] = Counter()
+        self._odd = 0
+        self._first_odd: DataError | None = None
+
+    def add(self, sheet: Sheet) -> None:
+        rows, cells = sheet.distinct(self._name)
+        self._counts.update(dict(zip(map(label, cells), np.bincount(rows).tolist(), strict=True)))
+        is_filled = np.array([not numbers.is_missing(cell) for cell in cells])[rows]
+        odd = (clicks(sheet, self._name) == UNREADABLE) & is_filled
+        self._odd += int(odd.sum())
+        if odd.any() and not self._first_odd:
+            remedy = "is not a click label. Write labels as 1/0, 1/-1, yes/no, true/false or 是/否."
+            self._first_odd = sheet.error(int(odd.argmax()), self._name, remedy)
+
+    def finish(self) -> None:
+        if self._first_odd and self._odd > 0.05 * self._counts.total():
+            raise self._first_odd
+        if self._counts["0"] and self._counts["-1"]:
+            raise DataError(
+                f"Column '{self._name}' has both 0 and -1, so -1 could mean no click or unknown. "
+                "Write 0 for no click, and leave unknown labels blank."
+            )
+
+
+def _is_timestamp(name: str, cells: list[str]) -> bool:
+    """Digits such as 14102819, Unix time or an Excel date, under a header that speaks of time."""
+    long = [cell for cell in cells if re.fullmatch(r"\d{8,14}|[45]\d{4}(\.\d+)?", cell)]
+    dated = sum(bool(dates.readings(cell)) for cell in long)
+    return bool(_TIME.search(label(name))) and dated >= 0.9 * len(cells)
+
+
+def _kind(sheet: Sheet, name: str) -> Kind:
+    guess = sheet.kind(name)
+    cells = sheet.cells[name].unique()[:_SAMPLE].to_pylist()
+    cells = [cell for cell in cells if not numbers.is_missing(cell)]
+    if guess == "date" or (guess == "number" and _is_timestamp(name, cells)):
+        return "date"
+    if guess == "number":
+        has_words = len(cells) <= 40 and not all(map(numbers.split_number, cells))
+        return "category" if has_words or _CODE.search(name) else "number"
+    if sum(bool(_SEPARATOR.search(label(cell))) for cell in cells) > len(cells) / 5:
+        lists = list(map(items, cells))
+        if len({item for one in lists for item in one}) < len(lists):
+            return "list"
+    return "text" if guess == "text" else "category"
+
+
+def describe(
+    sheet: Sheet, label_column: str, ignore: Sequence[str], id_column: str | None, time: str | None
+) -> Columns:
+    """From the first rows of a log. It looks at no label."""
+    label_column = sheet.column(label_column)
+    unused = {sheet.column(name): "ignored" for name in ignore}
+    names = [name for name in sheet.columns if name != label_column]
+    if len(names) - len(unused) > MAX_COLUMNS:
+        raise DataError(f"The log has over {MAX_COLUMNS} input columns. Leave some out: --ignore.")
+    kinds = {name: "category" if name in unused else _kind(sheet, name) for name in names}
+
+    trusted = [sheet.column(id_column)] if id_column else []
+    trusted += [name for name in names if _IMPRESSION_ID.fullmatch(label(name))]
+    likely = [name for name in names if _ROW_ID.fullmatch(label(name))]
+    likely = [name for name in likely if len(sheet.cells[name].unique()) > len(sheet) / 2]
+    id_column = next(iter(trusted + likely), None)
+    if id_column:
+        kinds[id_column], unused[id_column] = "category", "impression id"
+
+    dated = [name for name in names if kinds[name] == "date"]
+    dated = [name for name in dated if not _NOT_THE_IMPRESSION.search(label(name))]
+    dated.sort(key=lambda name: not _TIME.search(label(name)))
+    time = sheet.column(time) if time else next(iter(dated), None)
+    if label_column in (time, id_column):
+        raise DataError(f"Column '{label_column}' is the label; it cannot be the time or the id.")
+    if time:
+        kinds[time] = "time"
+    return Columns(label_column, kinds, unused, time, id_column, bool(trusted))
+
+
+def seconds(sheet: Sheet, name: str) -> NDArray[np.float64]:
+    """Since 1970, by the log's own clock; NaN where missing."""
+    since = sheet.dates(name, strict=False) - np.datetime64("1970")
+    found: NDArray[np.float64] = since / np.timedelta64(1, "s")
+    return found
+
+
+def text_hashes(sheet: Sheet, name: str, exact: bool = False) -> Hashes:
+    """0 for a blank cell."""
+    rows, cells = sheet.distinct(name)
+    labels = np.array(cells if exact else list(map(label, cells)), object)
+    hashes: Hashes = np.where(labels == "", 0, pd.util.hash_array(labels, categorize=False))[rows]
+    return hashes
+
+
+def row_hashes(sheet: Sheet, log: Columns) -> tuple[Hashes, NDArray[np.bool_]]:
+    """A hash of each row's cells but its label, and whether all its inputs are blank."""
+    total, is_blank = np.zeros(len(sheet), np.uint64), np.ones(len(sheet), bool)
+    for name, kind in log.kinds.items():
+        if not sheet.find(name):
+            continue
+        if kind in ("number", "date", "time"):
+            values = sheet.numbers(name, strict=False) if kind == "number" else seconds(sheet, name)
+            hashes, blank = identities([values]), np.isnan(values)
+        else:
+            hashes = text_hashes(sheet, name)
+            blank = hashes == 0
+        # An odd multiplier for each column: 1, 0 and 0, 1 are different rows.
+        total += hashes * (pd.util.hash_array(np.array([label(name)], object)) | np.uint64(1))
+        if name not in log.unused and kind != "time":
+            is_blank &= blank
+    return identities([total]), is_blank

@@ -1,0 +1,236 @@
+"""The shallow models, a row at a time. Each gives the rows' logits and, given clicks, learns.
+
+Learning is Adagrad with one sum of squared gradients for each row of a table, so a step touches
+only the values in the impression. `bias` holds the bias and its sum of squares.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int32]
+Clicks = NDArray[np.int8]  # empty when only scoring
+F = TypeVar("F", bound=Callable[..., Any])
+f32 = np.float32
+index = np.uint64  # unsigned, which spares numba its check for negative indices
+
+
+def compiled(function: F) -> F:
+    return cast(F, numba.njit(cache=True, fastmath=True, error_model="numpy")(function))
+
+
+def inlined(function: F) -> F:
+    return cast(F, numba.njit(inline="always", fastmath=True, error_model="numpy")(function))
+
+
+@inlined
+def _sigmoid(z: Any) -> Any:
+    return f32(1) / (f32(1) + np.exp(-min(max(z, f32(-30)), f32(30))))
+
+
+@inlined
+def _pace(rate: Any, squares: Any) -> Any:
+    return f32(rate) / np.sqrt(f32(1) + squares)
+
+
+@inlined
+def _nudge(weights: Floats, squares: Floats, at: Any, error: Any, rate: Any, l2: Any) -> None:
+    gradient = error + f32(l2) * weights[at]
+    squares[at] += gradient * gradient
+    weights[at] -= _pace(rate, squares[at]) * gradient
+
+
+@inlined
+def _nudge_bias(bias: Floats, error: Any, rate: Any) -> None:
+    bias[1] += error * error
+    bias[0] -= _pace(rate, bias[1]) * error
+
+
+@compiled
+def linear(
+    ids: Ints, clicks: Clicks, rate: float, l2: float, bias: Floats, w: Floats, squares: Floats
+) -> Floats:
+    logits = np.empty(len(ids), f32)
+    for row in range(len(ids)):
+        z = bias[0]
+        for slot in range(ids.shape[1]):
+            z += w[index(ids[row, slot])]
+        logits[row] = z
+        if len(clicks):
+            error = _sigmoid(z) - f32(clicks[row])
+            _nudge_bias(bias, error, rate)
+            for slot in range(ids.shape[1]):
+                _nudge(w, squares, index(ids[row, slot]), error, rate, l2)
+    return logits
+
+
+@compiled
+def with_pairs(codes: Ints, offsets: Ints, first: int, buckets: int) -> Ints:
+    """Poly2's inputs: each value, then each pair of values hashed to one of `buckets`.
+
+    Pairs are hashed by slot and code, which stay the same when the vocabulary grows.
+    """
+    slots = codes.shape[1]
+    ids = np.empty((len(codes), slots * (slots + 1) // 2), np.int32)
+    keys = np.empty(slots, np.uint64)
+    for row in range(len(codes)):
+        at = slots
+        for a in range(slots):
+            ids[row, a] = codes[row, a] + offsets[a]
+            key = index(codes[row, a] * 4096 + a + 1) * index(0x9E3779B97F4A7C15)
+            keys[a] = key ^ (key >> index(29))
+            for b in range(a):
+                ids[row, at] = first + np.int64((keys[a] * keys[b]) >> index(40)) % buckets
+                at += 1
+    return ids
+
+
+@compiled
+def factorised(
+    ids: Ints,
+    clicks: Clicks,
+    rate: float,
+    l2: float,
+    bias: Floats,
+    w: Floats,
+    squares: Floats,
+    v: Floats,  # (id, factor)
+    v_squares: Floats,
+) -> Floats:
+    """Rendle's factorisation machine."""
+    logits = np.empty(len(ids), f32)
+    size = v.shape[1]
+    total = np.empty(size, f32)
+    for row in range(len(ids)):
+        z, own = bias[0], f32(0)
+        total[:] = 0
+        for slot in range(ids.shape[1]):
+            at = index(ids[row, slot])
+            z += w[at]
+            for k in range(size):
+                total[k] += v[at, k]
+                own += v[at, k] * v[at, k]
+        whole = f32(0)
+        for k in range(size):
+            whole += total[k] * total[k]
+        logits[row] = z = z + f32(0.5) * (whole - own)
+        if len(clicks):
+            error = _sigmoid(z) - f32(clicks[row])
+            _nudge_bias(bias, error, rate)
+            for slot in range(ids.shape[1]):
+                at = index(ids[row, slot])
+                _nudge(w, squares, at, error, rate, l2)
+                v_squares[at] += error * error * whole / f32(size)
+                pace = _pace(rate, v_squares[at])
+                keep, pull = f32(1) + pace * (error - f32(l2)), pace * error
+                for k in range(size):
+                    v[at, k] = keep * v[at, k] - pull * total[k]
+    return logits
+
+
+@compiled
+def field_aware(
+    ids: Ints,
+    clicks: Clicks,
+    rate: float,
+    l2: float,
+    bias: Floats,
+    w: Floats,
+    squares: Floats,
+    v: Floats,  # (id, block × other slot × 4 factors)
+    v_squares: Floats,
+) -> Floats:
+    """Juan and others' field-aware FM."""
+    logits = np.empty(len(ids), f32)
+    slots, width = ids.shape[1], v.shape[1]
+    # Each weight's partner is copied to the same place in `partners`, four floats in one move,
+    # so that the products and updates below run over whole contiguous rows.
+    partners = np.zeros((slots, width), f32)
+    v_fours, partner_fours = v.view(np.complex128), partners.view(np.complex128)
+    strengths = np.empty(slots, f32)
+    for row in range(len(ids)):
+        for a in range(slots):
+            at = index(ids[row, a])
+            for block in range(0, width // 4, slots):
+                for b in range(slots):
+                    partner_fours[b, index(block + a)] = v_fours[at, index(block + b)]
+                partner_fours[a, index(block + a)] = 0
+        z = bias[0]
+        for a in range(slots):
+            at = index(ids[row, a])
+            products = strength = f32(0)
+            for k in range(width):
+                products += v[at, k] * partners[a, k]
+                strength += partners[a, k] * partners[a, k]
+            z += w[at] + f32(0.5) * products
+            strengths[a] = strength / f32(width)
+        logits[row] = z
+        if len(clicks):
+            error = _sigmoid(z) - f32(clicks[row])
+            _nudge_bias(bias, error, rate)
+            for a in range(slots):
+                at = index(ids[row, a])
+                _nudge(w, squares, at, error, rate, l2)
+                v_squares[at] += error * error * strengths[a] * f32(slots)
+                pace = _pace(rate, v_squares[at])
+                keep, pull = f32(1) - pace * f32(l2), pace * error
+                for k in range(width):
+                    v[at, k] = keep * v[at, k] - pull * partners[a, k]
+    return logits
+
+
+@compiled
+def mixture(
+    ids: Ints,
+    clicks: Clicks,
+    rate: float,
+    l2: float,
+    bias: Floats,
+    v: Floats,  # (id, each region's gate weight, then each region's LR weight)
+    v_squares: Floats,
+) -> Floats:
+    """Gai and others' piece-wise linear model: the sum of softmax(gates) × sigmoid(LRs)."""
+    logits = np.empty(len(ids), f32)
+    regions = v.shape[1] // 2
+    sums, gradient = np.empty(2 * regions, f32), np.empty(2 * regions, f32)
+    gates, experts = sums[:regions], sums[regions:]
+    for row in range(len(ids)):
+        sums[:] = 0
+        for slot in range(ids.shape[1]):
+            for k in range(2 * regions):
+                sums[k] += v[index(ids[row, slot]), k]
+        top, weight, p = gates.max(), f32(0), f32(0)
+        for k in range(regions):
+            gates[k], experts[k] = np.exp(gates[k] - top), _sigmoid(experts[k] + bias[0])
+            weight += gates[k]
+            p += gates[k] * experts[k]
+        p = min(max(p / weight, f32(1e-6)), f32(1 - 1e-6))
+        logits[row] = np.log(p / (1 - p))
+        if len(clicks):
+            scale, strength = (p - f32(clicks[row])) / (p * (f32(1) - p) * weight), f32(0)
+            for k in range(regions):
+                gradient[k] = scale * gates[k] * (experts[k] - p)
+                gradient[regions + k] = scale * gates[k] * experts[k] * (f32(1) - experts[k])
+                strength += gradient[k] ** 2 + gradient[regions + k] ** 2
+            for slot in range(ids.shape[1]):
+                at = index(ids[row, slot])
+                v_squares[at] += strength
+                pace = _pace(rate, v_squares[at])
+                for k in range(2 * regions):
+                    v[at, k] -= pace * (gradient[k] + f32(l2) * v[at, k])
+    return logits
+
+
+@compiled
+def information(ids: Ints, weights: NDArray[np.float64], size: int) -> NDArray[np.float64]:
+    """X'WX, where X has a 1 at each of a row's ids."""
+    matrix = np.zeros((size, size))
+    for row in range(len(ids)):
+        for a in range(ids.shape[1]):
+            for b in range(ids.shape[1]):
+                matrix[index(ids[row, a]), index(ids[row, b])] += weights[row]
+    return matrix

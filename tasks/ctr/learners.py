@@ -1,0 +1,127 @@
+"""One interface to all twelve models, and the six that need no torch.
+
+A model's state is named arrays. Those named `table…` start with one row for each code of each
+field, and those named `…squares` are Adagrad's sums.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightmill.tasks.ctr import kernels
+from nightmill.tasks.ctr.kernels import Clicks, Floats, Ints
+from nightmill.tasks.ctr.models import DEEP
+from nightmill.tasks.ctr.records import Shape, Trial
+
+Arrays = dict[str, NDArray[Any]]
+Rows = tuple[Ints, Clicks]
+_BLOCK_CELLS = 4_000_000
+_SCORING = np.empty(0, np.int8)
+
+
+class Learner(Protocol):
+    def learn(self, codes: Ints, clicks: Clicks) -> None:
+        """One pass over the rows."""
+
+    def logits(self, codes: Ints) -> Floats: ...
+
+    def state(self) -> Arrays:
+        """A copy, from which it continues exactly."""
+
+
+def build(trial: Trial, shape: Shape, state: Arrays | None = None) -> Learner:
+    """`gbdt-lr` needs a state: see `trees.first_state`."""
+    if trial.model in DEEP:
+        from nightmill.tasks.ctr.deep import Deep
+
+        return Deep(trial, shape, state)
+    return Shallow(trial, shape, state or first_state(trial, shape))
+
+
+def first_state(trial: Trial, shape: Shape, extra_ids: int = 0) -> Arrays:
+    ids, slots = sum(shape.sizes), sum(shape.slots)
+    if trial.model == "poly2":
+        extra_ids = min(4 * ids * ids, shape.rows * slots * slots, 2**22)
+    state = {"bias": np.array([math.log(shape.click_rate / (1 - shape.click_rate)), 0], np.float32)}
+    if trial.model != "mlr":
+        state |= {name: np.zeros(ids + extra_ids, np.float32) for name in _LINEAR}
+    size = int(trial.settings.get("size", 0))
+    width = {"fm": size, "ffm": slots * 4 * math.ceil(size / 4), "mlr": 2 * size}.get(trial.model)
+    if width:
+        vectors = np.random.default_rng(trial.seed).random((ids, width), np.float32)
+        vectors -= 0.5
+        vectors *= 0.3 if trial.model == "mlr" else 0.1
+        state |= {"table_vectors": vectors, "table_vectors_squares": np.zeros(ids, np.float32)}
+    return state
+
+
+_LINEAR = ("table_weights", "table_weights_squares")
+_VECTORS = ("table_vectors", "table_vectors_squares")
+_KERNELS: dict[str, tuple[Callable[..., Floats], tuple[str, ...]]] = {
+    "fm": (kernels.factorised, _LINEAR + _VECTORS),
+    "ffm": (kernels.field_aware, _LINEAR + _VECTORS),
+    "mlr": (kernels.mixture, _VECTORS),
+}
+
+
+class Shallow:
+    """Poly2 and GBDT-LR are LR over more inputs: pairs of values, and the trees' leaves."""
+
+    def __init__(self, trial: Trial, shape: Shape, state: Arrays) -> None:
+        self._state = state
+        self._kernel, names = _KERNELS.get(trial.model, (kernels.linear, _LINEAR))
+        self._arguments = [float(trial.settings["rate"]), float(trial.settings["l2"])]
+        self._tables = [state[name] for name in ("bias", *names)]
+        offsets, first = np.array(shape.offsets, np.int32), sum(shape.sizes)
+        self._inputs: Callable[[Ints], Ints] = lambda codes: codes + offsets
+        width = len(offsets)
+        if trial.model == "poly2":
+            buckets, width = len(state["table_weights"]) - first, width * (width + 1) // 2
+            self._inputs = lambda codes: kernels.with_pairs(codes, offsets, first, buckets)
+        elif trial.model == "gbdt-lr":
+            from nightmill.tasks.ctr.trees import Forest
+
+            forest = Forest(state)
+            width += forest.trees
+            self._inputs = lambda codes: np.hstack([codes + offsets, forest.leaves(codes) + first])
+        self._block = max(_BLOCK_CELLS // width, 1)
+
+    def _pass(self, codes: Ints, clicks: Clicks) -> Floats:
+        blocks = (slice(start, start + self._block) for start in range(0, len(codes), self._block))
+        return np.concatenate(
+            [
+                self._kernel(self._inputs(codes[at]), clicks[at], *self._arguments, *self._tables)
+                for at in blocks
+            ]
+        )
+
+    def learn(self, codes: Ints, clicks: Clicks) -> None:
+        self._pass(codes, clicks)
+
+    def logits(self, codes: Ints) -> Floats:
+        return self._pass(codes, _SCORING)
+
+    def state(self) -> Arrays:
+        return {name: values.copy() for name, values in self._state.items()}
+
+
+def grown(state: Arrays, old: Shape, new: Shape) -> Arrays:
+    """A state ready for a new batch. A new value starts as its field's "rare or unseen"."""
+    sources, is_new, start = [], [], 0
+    for had, has in zip(old.sizes, new.sizes, strict=True):
+        codes = np.arange(has)
+        sources.append(start + np.where(codes < had, codes, 0))
+        is_new.append(codes >= had)
+        start += had
+    found = dict(state)
+    for name, values in state.items():
+        if name.startswith("table"):
+            found[name] = values[np.concatenate([*sources, np.arange(start, len(values))])]
+        if name.endswith("squares"):
+            found[name] = found[name] / 4  # or steps would shrink to nothing over many nights
+            if name.startswith("table"):
+                found[name][np.flatnonzero(np.concatenate(is_new))] = 0
+    return found

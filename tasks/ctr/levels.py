@@ -1,0 +1,60 @@
+"""A field's codes as the levels of a factor, named for people."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightmill.storage.reading.sheet import Sheet
+from nightmill.tasks.ctr.columns import NO, YES
+from nightmill.tasks.ctr.fields import NOTHING, Field
+from nightmill.tasks.learning.features import label
+
+_WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+
+
+def title(field: Field) -> str:
+    return f"{field.column} ({field.form})" if field.form in ("hour", "weekday") else field.column
+
+
+def _shown(value: float, field: Field) -> str:
+    if field.form == "date":
+        return f"{datetime.fromtimestamp(value, UTC):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+    return f"{value:.15g}"
+
+
+def names(field: Field, sheet: Sheet) -> list[str]:
+    """By code. A value is spelt as it most often is in the log."""
+    if field.form == "weekday":
+        return ["(missing)", *_WEEKDAYS]
+    if field.edges:
+        values = np.unique(field.quantities(sheet))
+        values = values[~np.isnan(values)]
+        greatest = values[np.append(values.searchsorted(field.edges[1:]), len(values)) - 1]
+        spans = zip(field.edges, np.maximum(greatest, field.edges).tolist(), strict=True)
+        ends = (dict.fromkeys(_shown(end, field) for end in span) for span in spans)
+        return ["(missing)", *map(" to ".join, ends)]
+    if field.form != "category":
+        return ["(other)", "(without it)", *field.values[1:]]
+    rows, cells = sheet.distinct(field.column)
+    spellings = {label(cells[at]): cells[at] for at in np.bincount(rows).argsort(kind="stable")}
+    return ["(other)", *(spellings[value] or "(blank)" for value in field.values)]
+
+
+def reference(field: Field, level_names: list[str], impressions: NDArray[Any]) -> int:
+    """The code that odds are measured against: "no" in a yes/no factor, else the commonest."""
+    if field.form in ("list", "text"):
+        return NOTHING
+    words = [label(name) for name in level_names]
+    answers = [word for word in words if word[0] != "("]
+    if len(answers) == 2 and YES & {*answers} and (noes := NO & {*answers}):
+        return words.index(noes.pop())
+    return 1 + int(impressions[1:].argmax())
+
+
+def strength(weights: NDArray[Any], errors: NDArray[Any], impressions: NDArray[Any]) -> float:
+    """The standard deviation of a factor's log odds, each shrunk by its standard error."""
+    shrunk = np.sign(weights) * np.sqrt(np.maximum(weights**2 - 2 * errors**2, 0))
+    centre = np.average(shrunk, weights=impressions)
+    return float(np.sqrt(np.average((shrunk - centre) ** 2, weights=impressions)))

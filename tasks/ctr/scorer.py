@@ -1,0 +1,42 @@
+"""Scores impressions, for `ctr.predict` and the model server."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightmill.storage.artifacts import Artifacts
+from nightmill.storage.errors import DataError
+from nightmill.storage.reading.sheet import Sheet
+from nightmill.tasks.ctr import fields, learners, metrics
+from nightmill.tasks.ctr.records import Blend, Stored
+
+
+class Predictor:
+    def __init__(self, model: Stored, blend: Blend, artifacts: Artifacts) -> None:
+        self._fields = fields.load(model.fields, artifacts)
+        self._intercept = blend.intercept
+        self._members = [
+            (one.weight, learners.build(one.trial, model.shape, artifacts.get_arrays(one.state)))
+            for one in blend.members
+        ]
+
+    def logits(self, sheet: Sheet) -> NDArray[np.float64]:
+        codes = fields.encode(self._fields, sheet)
+        total = np.full(len(codes), self._intercept)
+        for weight, learner in self._members:
+            total += weight * learner.logits(codes).astype(np.float64)
+        if not np.isfinite(total).all():
+            raise DataError("The model's weights are not numbers. Roll back, or train it again.")
+        return total
+
+
+class Scorer:
+    def __init__(self, payload: dict[str, Any], artifacts: Artifacts) -> None:
+        model = Stored.of(payload)
+        self._predictor = Predictor(model, model.served, artifacts)
+
+    def score(self, sheet: Sheet, **options: Any) -> dict[str, NDArray[Any]]:
+        """Without the option `click_value`, bids are in clicks: they equal the probability."""
+        probability = metrics.probability(self._predictor.logits(sheet))
+        return {"probability": probability, "bid": probability * options.get("click_value", 1.0)}

@@ -1,0 +1,60 @@
+"""Decides which rows train, validate and judge, and which are repeats."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE
+from nightmill.tasks.learning.folds import Hashes, fold_of, identities
+
+MAX_HELD_OUT = 100_000
+_LONG_WINDOW = 16
+
+
+def repeats(ids: Hashes, clicks: NDArray[np.int8]) -> NDArray[np.bool_]:
+    """Rows whose id, other than 0, is on another row. A clicked row is the one that stays."""
+    order = np.argsort(-clicks, kind="stable")
+    found = np.empty(len(ids), bool)
+    found[order] = pd.Series(ids[order]).duplicated().to_numpy()
+    found[ids == 0] = False
+    return found
+
+
+def window_for(cells: Hashes) -> int:
+    """How many consecutive rows it takes to recognise one.
+
+    In a log of few columns, different impressions have the same cells; their neighbours differ.
+    """
+    sample = cells[:1_000_000]
+    return 1 if len(pd.unique(sample)) >= 0.98 * len(sample) else _LONG_WINDOW
+
+
+def with_neighbours(cells: Hashes, window: int) -> Hashes:
+    total = cells.copy()
+    for back in range(1, window):
+        total[back:] += cells[:-back] * np.uint64(2 * back + 1)
+    return identities([total])
+
+
+def split(
+    identity: Hashes, times: NDArray[np.float64] | None, judges: bool
+) -> tuple[NDArray[np.int8], bool]:
+    """Each row's role, and whether time decided it.
+
+    A fifth validates. With `judges`, a sixth validates and the newest sixth judges.
+    """
+    folds = max(6 if judges else 5, len(identity) // MAX_HELD_OUT)
+    held = [JUDGE, VALIDATE] if judges else [VALIDATE]
+    roles = np.full(len(identity), TRAIN, np.int8)
+    if times is not None and len(known := np.sort(times[~np.isnan(times)])) >= folds:
+        for place, role in reversed(list(enumerate(held, 1))):
+            roles[times >= known[-place * (len(known) // folds)]] = role
+        # Rows of one time stay together, so a log of one or two dates cannot be split by time.
+        shares = np.bincount(roles, minlength=JUDGE + 1) / len(roles)
+        if shares[TRAIN] >= 0.45 and shares[held].min() >= 0.5 / folds:
+            return roles, True
+        roles[:] = TRAIN
+    fold = fold_of(identity, folds)
+    for place, role in enumerate(held):
+        roles[fold == place] = role
+    return roles, False

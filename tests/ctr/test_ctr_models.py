@@ -1,0 +1,171 @@
+"""The maths, against plain references."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+from scipy import special, stats
+from sklearn import linear_model
+from sklearn import metrics as reference
+
+from nightmill.tasks.ctr import inference, learners, metrics, models, networks, splitting, trees
+from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE, Shape, Trial
+
+SHAPE = Shape([5, 5, 4, 6], [1, 1, 1, 2], [False, False, True, False], 2000, 0.5)
+
+
+def matching(rows, seed):
+    """Clicks come when the first two fields are both odd or both even: LR cannot see it."""
+    rng = np.random.default_rng(seed)
+    codes = np.column_stack([rng.integers(1, size, rows) for size in (5, 5, 4, 6, 6)])
+    chance = np.where((codes[:, 0] + codes[:, 1]) % 2, 0.1, 0.9)
+    return codes.astype(np.int32), (rng.random(rows) < chance).astype(np.int8)
+
+
+def fresh(model, **settings):
+    trial = Trial(model, models.defaults(model, settings))
+    state = None
+    if model == "gbdt-lr":
+        state = trees.first_state(trial, SHAPE, matching(2000, 0), matching(500, 2))
+    return trial, learners.build(trial, SHAPE, state)
+
+
+@pytest.mark.parametrize("model", models.SPACES)
+def test_each_model_but_lr_learns_an_interaction_and_continues_exactly_from_its_state(model):
+    trial, learner = fresh(model, width=32, size=8)
+    rows, (codes, clicks) = matching(2000, 0), matching(1000, 1)
+    for _ in range(6):
+        learner.learn(*rows)
+    auc = reference.roc_auc_score(clicks, learner.logits(codes))
+    assert auc < 0.56 if model == "lr" else auc > 0.85
+
+    state, before = learner.state(), learner.logits(codes)
+    learner.learn(*rows)
+    reloaded = learners.build(trial, SHAPE, state)
+    assert np.array_equal(reloaded.logits(codes), before)
+    reloaded.learn(*rows)
+    assert np.array_equal(reloaded.logits(codes), learner.logits(codes))
+
+
+@pytest.mark.parametrize("model", models.SPACES)
+def test_a_grown_model_scores_as_before_and_takes_a_new_value_for_an_unseen_one(model):
+    trial, learner = fresh(model, width=8, size=4)
+    codes, clicks = matching(300, 0)
+    learner.learn(codes, clicks)
+    larger = replace(SHAPE, sizes=[7, 5, 4, 8])
+    grown = learners.build(trial, larger, learners.grown(learner.state(), SHAPE, larger))
+    assert np.array_equal(grown.logits(codes), learner.logits(codes))
+    if model not in ("poly2", "wide-deep"):  # their hashed pairs start afresh
+        unseen, new = codes.copy(), codes.copy()
+        unseen[:, 0], new[:, 0] = 0, 6
+        assert np.array_equal(grown.logits(new), learner.logits(unseen))
+
+
+def published(model, state, ids):
+    """One row's logit by the paper's formula, in torch so that it can be differentiated."""
+    v = state["table_vectors"][ids]
+    if model == "mlr":
+        gates, experts = v.sum(0).chunk(2)
+        return torch.logit(gates.softmax(0) @ (experts + state["bias"][0]).sigmoid())
+    pairs = combinations(range(len(ids)), 2)
+    if model == "ffm":
+        v = v.view(len(ids), -1, len(ids), 4)
+        products = [(v[a, :, b] * v[b, :, a]).sum() for a, b in pairs]
+    else:
+        products = [v[a] @ v[b] for a, b in pairs]
+    return state["bias"][0] + state["table_weights"][ids].sum() + sum(products)
+
+
+@pytest.mark.parametrize("model", ["fm", "ffm", "mlr"])
+def test_a_kernel_gives_the_published_logit_and_steps_down_its_gradient(model):
+    trial = Trial(model, {"rate": 0.01, "l2": 0.0, "size": 8})
+    state = learners.first_state(trial, SHAPE)
+    state["table_vectors"] *= 5
+    start = {name: torch.tensor(values, requires_grad=True) for name, values in state.items()}
+    codes = np.array([[1, 2, 3, 4, 5]], np.int32)
+    logit = published(model, start, torch.tensor(codes[0] + SHAPE.offsets))
+    torch.nn.functional.softplus(-logit).backward()
+
+    learner = learners.build(trial, SHAPE, state)
+    assert learner.logits(codes)[0] == pytest.approx(logit.item(), abs=1e-5)
+    learner.learn(codes, np.ones(1, np.int8))
+    pace = 0.01 / np.sqrt(1 + state["table_vectors_squares"])[:, None]
+    moved = start["table_vectors"].detach().numpy() - state["table_vectors"]
+    assert np.abs(moved).max() > 1e-4
+    np.testing.assert_allclose(moved, pace * start["table_vectors"].grad.numpy(), atol=1e-6)
+
+
+def test_deepfm_without_its_perceptron_is_the_fm_and_fnn_starts_from_one():
+    shape = replace(SHAPE, slots=[1] * 4)
+    codes, clicks = (values[..., :4] if values.ndim > 1 else values for values in matching(500, 0))
+    fm = learners.build(Trial("fm", models.defaults("fm", {})), shape)
+    fm.learn(codes, clicks)
+    state = fm.state()
+    fnn, deepfm = (
+        learners.build(Trial(name, models.defaults(name, {})), shape, state)
+        for name in ("fnn", "deepfm")
+    )
+    assert np.array_equal(fnn.network.table.vectors[:, :-1], state["table_vectors"])
+    torch.nn.init.zeros_(deepfm.network.deep.output.weight)
+    np.testing.assert_allclose(deepfm.logits(codes) + state["bias"][0], fm.logits(codes), atol=1e-5)
+
+
+def test_k_max_pooling_keeps_the_order():
+    assert networks.k_max(torch.tensor([[3.0, 9, 1, 7, 8]]), 3).tolist() == [[9, 7, 8]]
+
+
+def test_scores_agree_with_scikit_learn_and_calibration_mends_overconfidence():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(-2, 1, 50_000).round(1)
+    clicks = (rng.random(len(truth)) < special.expit(truth)).astype(np.int8)
+    quality = metrics.quality(truth, clicks)
+    assert quality.auc == pytest.approx(reference.roc_auc_score(clicks, truth))
+    assert quality.log_loss == pytest.approx(reference.log_loss(clicks, special.expit(truth)))
+    assert metrics.calibrate(2 * truth + 1, clicks) == pytest.approx((0.5, -0.5), abs=0.06)
+    assert metrics.quality(truth, np.zeros_like(clicks)).auc is None
+
+
+def test_a_blend_takes_models_that_complement_each_other_and_leaves_noise():
+    rng = np.random.default_rng(0)
+    each = rng.normal(size=(3, 20_000))
+    clicks = (rng.random(20_000) < special.expit(each[0] + each[1])).astype(np.int8)
+    weights, _ = metrics.blend(each, clicks, 4)
+    assert weights == pytest.approx([1, 1, 0], abs=0.1)
+    assert np.count_nonzero(metrics.blend(each, clicks, 1)[0]) == 1
+
+
+def test_test_statistics_agree_with_scipy():
+    table = [[46, 9954], [69, 9931]]
+    chi2 = stats.chi2_contingency(table, correction=False).pvalue
+    assert inference.p_value((46, 69), (10_000, 10_000)) == pytest.approx(chi2)
+    risk = stats.contingency.relative_risk(69, 10_000, 46, 10_000)
+    expected = np.array([risk.relative_risk, *risk.confidence_interval()]) - 1
+    assert inference.lift((46, 69), (10_000, 10_000)) == pytest.approx(expected, rel=1e-5)
+    wilson = stats.binomtest(7, 90).proportion_ci(method="wilson")
+    assert metrics.wilson(np.array(7), np.array(90)) == pytest.approx(tuple(wilson), rel=1e-5)
+    split = stats.chisquare([880, 120], [900, 100]).pvalue
+    assert inference.split_p_value([880, 120], [9, 1]) == pytest.approx(split)
+    assert inference.holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
+
+
+def test_the_logistic_regression_agrees_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    ids = (rng.integers(0, 3, (3000, 3)) * [0, 1, 1] + [0, 1, 4]).astype(np.int32)
+    free = np.array([1, 0, 1, 1, 0, 1, 1], bool)
+    clicks = rng.random(3000) < special.expit(rng.normal(size=7)[ids].sum(1))
+    weights, _ = inference.logistic_regression(ids, clicks, 7, free)
+    x = np.eye(7)[ids].sum(1)[:, free][:, 1:]
+    fit = linear_model.LogisticRegression(C=10, tol=1e-9).fit(x, clicks)
+    assert weights[free] == pytest.approx([*fit.intercept_, *fit.coef_[0]], abs=1e-3)
+
+
+def test_a_split_by_time_holds_out_the_newest_rows_unless_times_are_too_coarse():
+    rng = np.random.default_rng(0)
+    identity, times = rng.integers(0, 2**63, 600, np.uint64), np.ones(600)
+    assert not splitting.split(identity, times, False)[1]
+    times = rng.permutation(np.arange(600.0))
+    roles, by_time = splitting.split(identity, times, True)
+    assert by_time
+    assert roles[times.argsort()].tolist() == [TRAIN] * 400 + [VALIDATE] * 100 + [JUDGE] * 100
