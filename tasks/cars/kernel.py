@@ -13,7 +13,9 @@ from nightmill.tasks.learning.network import Floats
 _TILE = 64
 
 
-def _covariance_with(model: Arrays, precision: type[np.floating[Any]]) -> Callable[[Design], Floats]:
+def _covariance_with(
+    model: Arrays, precision: type[np.floating[Any]]
+) -> Callable[[Design], Floats]:
     """Gives the covariance (row, training row) of a few rows at a time."""
     ramps: Floats = model["ramps"].astype(precision)
     parts = np.ones(len(model["marks"]), precision), model["marks"], model["mark_starts"]

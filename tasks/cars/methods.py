@@ -84,14 +84,14 @@ class Trainer:
             fittest, curve = await self._evolve_weights()
             return replace(await self._propagate(dataset, fittest, method), evolution=curve)
         settings, curve = await self._evolve_settings()
-        valuation = await self._ensemble(dataset, self.listings.trial_scales, settings)
+        valuation = await self._ensemble(dataset, settings)
         return Trained(valuation, evolution=curve, settings=settings)
 
     async def final(self, method: Method, trained: Trained) -> Valuation:
         """Trains the kept method again, on every row."""
         if method == "ensemble":
             dataset = replace(self.listings.final, part="all")
-            return await self._ensemble(dataset, self.listings.final_scales, trained.settings)
+            return await self._ensemble(dataset, trained.settings)
         dataset = replace(self.listings.trial, part="all")
         if method == "linear":
             return self._classic("linear", await steps.fit_linear(dataset))
@@ -100,7 +100,7 @@ class Trainer:
 
     def _classic(self, kind: MemberKind, arrays: Artifact) -> Valuation:
         listings = self.listings
-        return Valuation(listings.trial.encoder, listings.trial_scales, [Member(kind, arrays)])
+        return Valuation(listings.trial.encoder, listings.trial.scales, [Member(kind, arrays)])
 
     async def _propagate(self, dataset: Dataset, start: Artifact | int, series: str) -> Trained:
         options, curve = self.options, list[tuple[float, float]]()
@@ -148,9 +148,7 @@ class Trainer:
             if curve[-1] <= options.goal or has_stalled or len(curve) >= options.generations:
                 return min(islands, key=lambda island: island.curve[-1]).genomes, curve
 
-    async def _ensemble(
-        self, dataset: Dataset, scales: Artifact, settings: dict[str, float]
-    ) -> Valuation:
+    async def _ensemble(self, dataset: Dataset, settings: dict[str, float]) -> Valuation:
         plan: list[tuple[MemberKind, float]] = [
             ("trees", 1),
             ("embedding", 0.5),
@@ -159,13 +157,13 @@ class Trainer:
         if self.listings.rows <= _KERNEL_ROWS:
             plan.append(("kernel", 2))
         fitted = await gather(
-            steps.fit_member(dataset, scales, kind, settings, self.options.seed + at)
+            steps.fit_member(dataset, kind, settings, self.options.seed + at)
             for at, (kind, _) in enumerate(plan)
         )
         members = [
             Member(kind, one, weight) for (kind, weight), one in zip(plan, fitted, strict=True)
         ]
-        return Valuation(dataset.encoder, scales, members)
+        return Valuation(dataset.encoder, dataset.scales, members)
 
     async def _evolve_settings(self) -> tuple[dict[str, float], list[float]]:
         """Judged on the validation rows, so that the held-out rows stay unseen."""
@@ -175,7 +173,7 @@ class Trainer:
         dataset = replace(self.listings.trial, part="search")
 
         async def attempt(settings: dict[str, float]) -> tuple[dict[str, float], float]:
-            valuation = await self._ensemble(dataset, self.listings.trial_scales, settings)
+            valuation = await self._ensemble(dataset, settings)
             return settings, (await steps.judge(dataset, valuation)).scores["mape"]
 
         tried, curve = [], []

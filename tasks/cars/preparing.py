@@ -10,10 +10,10 @@ from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.storage.registry import Model
-from nightmill.tasks.cars import listings
-from nightmill.tasks.cars.design import knots_of
+from nightmill.tasks.cars import classic, listings
+from nightmill.tasks.cars.design import Arrays, knots_of
 from nightmill.tasks.cars.records import Dataset, Listings
-from nightmill.tasks.cars.scorer import Scorer, classic_inputs
+from nightmill.tasks.cars.scorer import Scorer
 from nightmill.tasks.context import artifacts, champion
 from nightmill.tasks.learning.features import Encoded, Encoder, quantity
 from nightmill.tasks.learning.folds import Hashes, fold_of, identities
@@ -29,31 +29,36 @@ def is_held_out(hashes: Hashes) -> Mask:
     return np.asarray(fold_of(hashes, 5) == 0)
 
 
+def is_validation(hashes: Hashes) -> Mask:
+    """15% of the other cars. They stop back-propagation, and judge the search for settings."""
+    held = is_held_out(hashes)
+    cars = np.unique(hashes[~held])
+    return np.asarray(~held & (hashes <= cars[len(cars) * 15 // 100]))
+
+
 @dataclass(frozen=True)
 class Loaded:
     encoder: Encoder
+    scales: Arrays
     encoded: Encoded
     price: Floats
     hashes: Hashes  # of the car
     row_hashes: Hashes  # of all its cells
     held_out: Mask
-    validation: Mask  # stops back-propagation, and judges the search for settings
+    validation: Mask
     learning: Mask  # the dataset's part
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Loaded":
         arrays = artifacts().get_arrays(dataset.arrays)
-        hashes, held = arrays["hashes"], is_held_out(arrays["hashes"])
-        cars = np.unique(hashes[~held])
-        validation = ~held & (hashes <= cars[len(cars) * 15 // 100])
+        held, validation = is_held_out(arrays["hashes"]), is_validation(arrays["hashes"])
         parts = {"search": ~held & ~validation, "trial": ~held, "all": np.ones_like(held)}
-        encoder = Encoder.from_json(artifacts().get_json(dataset.encoder))
-        encoded = Encoded.from_arrays(arrays)
         return cls(
-            encoder,
-            encoded,
+            Encoder.from_json(artifacts().get_json(dataset.encoder)),
+            artifacts().get_arrays(dataset.scales),
+            Encoded.from_arrays(arrays),
             arrays["price"],
-            hashes,
+            arrays["hashes"],
             arrays["rows"],
             held,
             validation,
@@ -62,9 +67,9 @@ class Loaded:
 
     def classic(self, rows: Mask) -> tuple[Floats, Floats]:
         """Inputs and price scaled to [-1, 1] by the training rows."""
-        trained = self.price[~self.held_out]
-        price = 2 * (self.price[rows] - trained.min()) / np.ptp(trained) - 1
-        return classic_inputs(self.encoder, self.encoded[rows]), price
+        least, most = self.scales["price_range"]
+        price = 2 * (self.price[rows] - least) / (most - least) - 1
+        return classic.inputs(self.encoder, self.encoded[rows], self.scales), price
 
 
 def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
@@ -92,21 +97,25 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     if np.ptp(price[~held]) == 0:
         raise DataError(f"Every '{target}' is {price[~held][0]:g}, so there is nothing to learn.")
 
-    def stored(rows: Mask, counted: Sheet) -> tuple[Dataset, Artifact, int]:
+    def stored(rows: Mask, counted: Sheet) -> tuple[Dataset, int]:
         encoder = Encoder.fit(sheet.take(rows), roles, min_count=2, most=8000)
         encoded = encoder.encode(counted)
-        arrays = artifacts().put_arrays(
-            encoded.arrays() | {"price": price, "hashes": hashes, "rows": whole_row}
-        )
-        scales = {
+        arrays = encoded.arrays() | {"price": price, "hashes": hashes, "rows": whole_row}
+        fitting = rows & ~is_validation(hashes)
+        scales = classic.fit_scales(encoder, encoded[fitting], price[fitting]) | {
             "knots": knots_of(encoded.quantities[rows]),
             "price_range": np.array([price[rows].min(), price[rows].max()]),
         }
-        dataset = Dataset(arrays, artifacts().put_json(encoder.to_json()))
-        return dataset, artifacts().put_arrays(scales), encoder.scaled(encoded[:1]).shape[1]
+        store = artifacts()
+        parts = (
+            store.put_arrays(arrays),
+            store.put_json(encoder.to_json()),
+            store.put_arrays(scales),
+        )
+        return Dataset(*parts), len(classic.inputs(encoder, encoded[:1], scales))
 
-    trial, trial_scales, inputs = stored(~held, sheet.uncounted())
-    final, final_scales, _ = stored(np.ones_like(held), sheet)
+    trial, inputs = stored(~held, sheet.uncounted())
+    final, _ = stored(np.ones_like(held), sheet)
     quiet, names = sheet.uncounted(), [pair for pair in roles if pair[1] == "text"]
     numbers = {name: quantity(quiet, name, role) for name, role in roles if role == "number"}
     same_model = listings.record_hashes(sheet, names) if names else None
@@ -114,8 +123,6 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     return Listings(
         trial,
         final,
-        trial_scales,
-        final_scales,
         rows=len(sheet),
         held_out=int(held.sum()),
         inputs=inputs,

@@ -33,6 +33,7 @@ class Dataset:
 
     arrays: Artifact
     encoder: Artifact
+    scales: Artifact
     part: Literal["search", "trial", "all"] = "trial"
 
 
@@ -56,8 +57,6 @@ class Valuation:
 class Listings:
     trial: Dataset  # encoded by what the training rows show
     final: Dataset  # encoded by what all rows show
-    trial_scales: Artifact
-    final_scales: Artifact
     rows: int
     held_out: int
     inputs: int  # of the classic network

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from nightmill.storage.artifacts import Artifacts
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.sheet import Sheet
+from nightmill.tasks.cars import classic
 from nightmill.tasks.cars.design import Arrays, Design
 from nightmill.tasks.cars.records import Member, Valuation
 from nightmill.tasks.learning.features import Encoded, Encoder
@@ -18,11 +19,6 @@ _ROWS_AT_ONCE = 10_000
 # A price that is too high costs more percent than one as far too low, so the least percentage
 # error lies a little under the middle of a log-price forecast.
 _UNDER_THE_MIDDLE = 0.99
-
-
-def classic_inputs(encoder: Encoder, encoded: Encoded) -> Floats:
-    """(input, row), from -1 to 1 over the training rows. Wild values stop a little beyond."""
-    return np.ascontiguousarray(np.clip(2 * encoder.scaled(encoded).T - 1, -1.5, 1.5), np.float64)
 
 
 class Valuer:
@@ -47,7 +43,9 @@ class Valuer:
         least, most = self._scales["price_range"]
         if self._classic:
             network = Network(tuple(self._classic["sizes"].tolist()))
-            scaled = network.predict(self._classic["best"], classic_inputs(self.encoder, encoded))
+            scaled = network.predict(
+                self._classic["best"], classic.inputs(self.encoder, encoded, self._scales)
+            )
             return np.asarray(np.maximum(least + (scaled[0, 0] + 1) / 2 * (most - least), least))
         design = Design.of(self.encoder, encoded, self._scales["knots"])
         logs = [predict(design) for predict in self._predictors]

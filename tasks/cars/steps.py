@@ -33,11 +33,12 @@ def prepare(data: Table, target: str, ignore: list[str]) -> Listings:
 def fit_linear(dataset: Dataset) -> Artifact:
     import numpy as np
 
+    from nightmill.tasks.cars.classic import least_squares
     from nightmill.tasks.cars.preparing import Loaded
 
     loaded = Loaded.of(dataset)
     x, y = loaded.classic(loaded.learning)
-    weights = np.linalg.lstsq(np.vstack([x, np.ones(len(y))]).T, y, rcond=1e-8)[0]
+    weights = least_squares(x, y)
     return artifacts().put_arrays({"sizes": np.array([len(x), 1]), "best": weights[None]})
 
 
@@ -112,15 +113,15 @@ def propagate(
 
 @step
 def fit_member(
-    dataset: Dataset, scales: Artifact, kind: MemberKind, settings: dict[str, float], seed: int
+    dataset: Dataset, kind: MemberKind, settings: dict[str, float], seed: int
 ) -> Artifact:
     import numpy as np
 
     from nightmill.tasks.cars.design import Design
     from nightmill.tasks.cars.preparing import Loaded
 
-    loaded, knots = Loaded.of(dataset), artifacts().get_arrays(scales)["knots"]
-    design = Design.of(loaded.encoder, loaded.encoded[loaded.learning], knots)
+    loaded = Loaded.of(dataset)
+    design = Design.of(loaded.encoder, loaded.encoded[loaded.learning], loaded.scales["knots"])
     module = importlib.import_module(f"nightmill.tasks.cars.{kind}")
     y = np.log(loaded.price[loaded.learning])
     return artifacts().put_arrays(module.fit(design, y, settings, seed))
