@@ -108,7 +108,7 @@ def end_to_end() -> Iterator[Row]:
         ours = time.perf_counter() - started
         best = mill.client().job(job["id"]).table("borrowing_forecasts").query("model == 'best'")
         started = time.perf_counter()
-        subprocess.run([sys.executable, PEER_SCRIPT, data, database], check=True)
+        subprocess.run([sys.executable, "-Wignore", PEER_SCRIPT, data, database], check=True)
         peer = time.perf_counter() - started
         with closing(sqlite3.connect(database)) as connection:
             theirs = pd.read_sql("SELECT * FROM forecasts", connection)

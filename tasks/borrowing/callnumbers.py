@@ -38,7 +38,8 @@ def detect(numbers: Sequence[str]) -> Scheme:
     numbered = [number for number in sample if any(map(str.isdigit, number))]
     # I247.5 reads both ways, so it is a decimal number with a prefix only where plain ones abound.
     clc = sum(bool(_CLC.match(number)) for number in numbered)
-    decimal = sum(bool(decimal_class(number, 1) and not _CLC.match(number)) for number in numbered)
-    if clc + decimal < 0.6 * len(sample) or not sample:
-        return "none"
-    return "clc" if clc > decimal else "decimal"
+    prefixes = [found[1] for number in numbered if (found := _DECIMAL.match(number))]
+    plain = prefixes.count("")
+    if plain > max(clc / 2, 0.2 * len(sample)):
+        return "decimal" if len(prefixes) + clc > len(sample) / 2 else "none"
+    return "clc" if clc > len(sample) / 2 else "none"

@@ -22,6 +22,7 @@ _COUNT = (
     r"(total|numberof|no\.?of|n)?(loans?|counts?|value|checkouts|issues|circulation|quantity|qty)"
     r"(count)?|total|n|(借[阅閱出书]|外借|流通)?(总?[数數]?量|[册冊次][数數]|[册冊]次|人次)|대출건수"
 )
+_ID = "id$|code|[号號码碼]$"
 _YEAR, _MONTH = "year|年[份度]?", "month|月份?"
 _CHINESE = ("一", "二", "三", "四", "五", "六", "七", "八", "九", "十", "十一", "十二")
 _MONTH_NAMES = {
@@ -129,12 +130,25 @@ def roles(sheet: Sheet, given: Columns, months: Sequence[str]) -> Roles:
     free = [name for name in free if name != date and not _named([name], _OTHER_DATE)]
     if not count:
         numbers = _named(free, _COUNT, whole=True)
-        if not numbers and (year or _is_monthly(cells)):
-            others = [name for name in free if not _named([name], f"{CALL_NUMBER}|{_CLASS}")]
+        if not numbers:
+            others = [name for name in free if not _named([name], f"{CALL_NUMBER}|{_CLASS}|{_ID}")]
             numbers = [name for name in others if sheet.kind(name) == "number"]
+            labels = [name for name in sheet.columns if name not in (date, *numbers)]
+            if numbers and not (year or _is_monthly(cells) or _is_tally(sheet, date, labels)):
+                numbers = []
         count = _only(sheet, numbers, "the number of loans", "--count")
     series = series or _series(sheet, [name for name in free if name != count], False)
     return Roles(series, date, count, year)
+
+
+def _is_tally(sheet: Sheet, date: str, labels: Sequence[str]) -> bool:
+    """Whether most dates have one row for each label, as counts do and loan records do not."""
+
+    def distinct(names: Sequence[str]) -> int:
+        return len(sheet.cells.group_by(names, use_threads=False).aggregate([])) if names else 1
+
+    is_dense = len(sheet) > distinct([date]) * distinct(labels) / 2
+    return is_dense and distinct([date, *labels]) == len(sheet)
 
 
 def _is_monthly(cells: Sequence[str]) -> bool:

@@ -45,8 +45,8 @@ def gm11(series: Array, ahead: int) -> Grey:
         fitted=fitted,
         forecast=np.maximum(curve[:, periods - 1 :], 0),
         smoothness=smoothness,
-        is_non_negative=(series >= 0).all(axis=1),
-        is_quasi_smooth=(smoothness[:, 2:] < 0.5).all(axis=1)
+        is_non_negative=series.min(axis=1) >= 0,
+        is_quasi_smooth=(smoothness[:, 2:].max(axis=1) < 0.5)
         & (np.diff(smoothness) < 0).all(axis=1),
         has_level_ratios=((levels > 1 / bound) & (levels < bound)).all(axis=1),
         posterior_variance_ratio=ratio(residuals.std(axis=1), deviation, 0),

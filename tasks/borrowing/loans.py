@@ -17,6 +17,7 @@ from nightmill.tasks.borrowing.request import Columns
 from nightmill.tasks.borrowing.seasons import Array
 
 UNCLASSIFIED = "unclassified"
+_MOST_PLAIN_CLASSES = 300
 _EPOCH = 1970 * 12
 _TOTAL = re.compile(r"(grand|sub)?totals?|[合总總小共][计計]|汇总")
 _SCHEMES = {"clc": "Chinese Library Classification", "decimal": "decimal class"}
@@ -77,6 +78,11 @@ def _classes(
         is_shelved = shelved > min(len(numbers), 1000) / 2
         is_named = re.search(columns.CALL_NUMBER, folded(name))
         scheme = callnumbers.detect(numbers) if is_records or is_named or is_shelved else "none"
+        if scheme == "none" and is_named and is_records and len(cells) > _MOST_PLAIN_CLASSES:
+            raise DataError(
+                f"Most call numbers in '{name}' are neither Chinese Library Classification nor "
+                "decimal. Name a column of classes with --series, or give --scheme."
+            )
     classify = callnumbers.clc_class if scheme == "clc" else callnumbers.decimal_class
     found = cells if scheme == "none" else [classify(number, given.depth) for number in numbers]
     lost = np.array([not label for label in found], bool)[codes]
@@ -118,7 +124,9 @@ def _long(sheet: Sheet, given: Columns, roles: Roles) -> Loans:
     summed = _summed(sheet, series, months, loans)
     if not roles.count:
         notes.append("Each row counts as one loan.")
-    elif days is None and not notes and (summed["rows"] > 1).any():
+    elif days is not None:
+        notes.append(f"Each row counts as the number of loans in '{roles.count}'.")
+    elif not notes and (summed["rows"] > 1).any():
         notes.append("Rows of the same class and month are added up.")
     return Loans(summed, sheet.reading, days, notes)
 

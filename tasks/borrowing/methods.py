@@ -54,14 +54,21 @@ def spread(data: Adjusted, ahead: int) -> Array:
     for month in range(1, months):
         level[:, month] += 0.6 * (level[:, month - 1] - logs[:, month])
     weights = data.known * 0.5 ** (np.arange(months)[::-1] / (2 * year))
+    # The season was fitted to these same months, which hides all of one year's noise.
+    seen = np.cumsum(data.known, axis=1)
+    weights *= (seen > year) | (months < year)
+    years = np.maximum(seen[:, -1] / year, 2)
+    logs, level = (np.sqrt(years / (years - 1))[:, None] * part for part in (logs, level))
     counting_noise = 1 / np.sqrt(1 + data.level[:, -year:].mean(axis=1))
+    first_guess = 0.05 + counting_noise + np.abs(data.season - 1).mean(axis=1) / 2
     spreads: list[Array] = []
     for step in range(1, ahead + 1):
         used = weights[:, step:] * data.known[:, :-step]
         strayed = (used * np.abs(logs[:, step:] - level[:, :-step])).sum(axis=1)
-        # A guess counts as one month, so that a new class has an interval too.
-        guess = spreads[-1] * (step / (step - 1)) ** 0.25 if spreads else 0.1 + counting_noise
-        spreads.append((strayed + guess) / (used.sum(axis=1) + 1))
+        # A guess stands in until there are a few months, so that a new class has an interval.
+        guess = spreads[-1] * (step / (step - 1)) ** 0.15 if spreads else first_guess
+        say = np.exp(-used.sum(axis=1) / 4) * 2
+        spreads.append((strayed + say * guess) / (used.sum(axis=1) + say))
     return np.maximum.accumulate(np.array(spreads).T, axis=1)
 
 

@@ -131,4 +131,4 @@ def _own(data: Adjusted, ahead: int, rng: np.random.Generator) -> Array:
     for month in range(months, months + ahead):
         x, centre = inputs(month, month + 1)
         path[:, month] = (centre + network.predict(weights, x))[:, 0, 0]
-    return np.maximum(np.expm1(path[:, months:] * scale), 0)
+    return np.asarray(np.maximum(np.expm1(path[:, months:] * scale), 0))

@@ -27,13 +27,12 @@ class Panel:
 
 
 def _one_spelling(names: pd.Series) -> pd.Series:
+    """The commonest, among names that differ in case, spacing or a footnote's mark."""
     spellings: dict[str, str] = {}
-    chosen = {
-        name: spellings.setdefault(
-            " ".join(unicodedata.normalize("NFKC", name).casefold().split()), name
-        )
-        for name in names.unique()
-    }
+    chosen = {}
+    for name in names.value_counts().index:
+        key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".。* ")
+        chosen[name] = spellings.setdefault(key, name)
     return names.map(chosen)
 
 
@@ -66,13 +65,15 @@ def _never_open(cells: pd.DataFrame, months: list[int]) -> list[int]:
 
 
 def _without_strays(cells: pd.DataFrame) -> tuple[int, int]:
-    """The first and last month, ignoring a few mistyped dates far from all the others."""
+    """The first and last month, ignoring a few mistyped dates apart from all the others."""
     sizes = cells[cells["loans"] > 0].groupby("month")["loans"].sum()
     if sizes.empty:
         return cells["month"].min(), cells["month"].max()
-    runs = np.cumsum(np.diff(sizes.index, prepend=sizes.index[0]) > 3)
-    kept = sizes.index[sizes.groupby(runs).transform("sum") >= 0.05 * sizes.median()]
-    return kept[0], kept[-1]
+    usual = sizes.median()
+    for apart, share in ((12, 0.5), (1, 0.05)):
+        runs = np.cumsum(np.diff(sizes.index, prepend=sizes.index[0]) > apart)
+        sizes = sizes[sizes.groupby(runs).transform("sum") >= share * usual]
+    return sizes.index[0], sizes.index[-1]
 
 
 def _partial_by_days(days: Array, first: int, last: int) -> tuple[bool, bool]:
@@ -148,7 +149,7 @@ def assemble(sheets: Sequence[Loans], calendar: Calendar, this_month: int) -> Pa
     first, last = _without_strays(cells)
     if last < cells["month"].max() and not cells["loans"][cells["month"] > last].any():
         notes.append(f"The months after {month_label(last)} are empty, so they count as to come.")
-    leave_out(~cells["month"].between(first, last), "in months far from all the others")
+    leave_out(~cells["month"].between(first, last), "in months apart from all the others")
     is_late, is_early = False, last == this_month
     if days is not None:
         is_late, is_early = _partial_by_days(days, first, last)

@@ -99,7 +99,7 @@ def _trend(values: Array, year: int) -> Array:
     means = (sums[:, year:] - sums[:, :-year]) / year
     months, last = np.arange(values.shape[1]), means.shape[1] - 1
     early, late = (np.clip(months - back, 0, last) for back in (year // 2, (year - 1) // 2))
-    return np.asarray(means[:, early] + means[:, late]) / 2
+    return np.asarray((means[:, early] + means[:, late]) / 2)
 
 
 def _shrunk(ratios: Array, weights: Array, loans: Array, prior: Array, year: int) -> Array:

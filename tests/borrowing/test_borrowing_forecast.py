@@ -79,6 +79,14 @@ def test_long_and_wide_tables_give_the_same_forecast(client, tmp_path):
         pd.testing.assert_frame_equal(run(client, other)[1], expected)
 
 
+def test_a_column_of_numbers_counts_in_a_daily_tally_but_not_in_records(client):
+    days = pd.date_range("2022-01-01", "2022-12-31")
+    tally = pd.DataFrame({"day": days.repeat(2), "shelf": ["a", "b"] * 365, "amount": 10})
+    assert best(run(client, tally)[1], "a")["2023-01"] == pytest.approx(310, rel=0.03)
+    loans = records("2022-12-31").assign(amount=10)
+    assert best(run(client, loans)[1], "TP")["2023-01"] == pytest.approx(31, rel=0.03)
+
+
 def test_an_unfinished_month_of_records_is_forecast_instead(client):
     result, table = run(client, records("2023-03-09"))
     assert result["last_month"] == "2023-02"

@@ -153,6 +153,8 @@ def test_the_scheme_is_that_of_most_call_numbers():
     assert callnumbers.detect(["I247.5", "TP312", "823.9"]) == "clc"
     assert callnumbers.detect(["J813.6", "DV791.4", "823.9"]) == "decimal"
     assert callnumbers.detect(["FICTION", "HISTORY", "文学"]) == "none"
+    assert callnumbers.detect(["1", "2", "3"]) == "none"
+    assert callnumbers.detect(["QA276.9", "PR605", "HD30", "PS3545"]) == "none"
 
 
 def test_semesters_may_run_over_the_new_year():
