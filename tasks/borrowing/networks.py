@@ -12,9 +12,14 @@ MAX_EPOCHS = 5000
 _CHECK_EVERY = 25
 _LEAST_GAIN = 2e-4  # in squared error on loans scaled to 0..1, between checks
 _BATCH = 256
-_CLASSES_IN_CACHE = 128
+_CLASSES_IN_CACHE = 400
 _PASSES = 6
 _OWN_EPOCHS = 60
+
+
+def _batches(classes: int) -> list[Array]:
+    """Batches that fit the CPU's cache train twice as fast as one large one."""
+    return np.array_split(np.arange(classes), -(-classes // _CLASSES_IN_CACHE))
 
 
 def bp(loans: Array, ahead: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -33,11 +38,15 @@ def bp(loans: Array, ahead: int, rng: np.random.Generator) -> tuple[Array, Array
         )
     )
     weights = BP.initial(len(loans), rng)
-    epochs = _train_until_flat(weights, x[:, :, :months], y, emphasis)
+    epochs = np.zeros(len(loans), int)
+    for rows in _batches(len(loans)):
+        weights[rows], epochs[rows] = _train_until_flat(
+            weights[rows], x[rows, :, :months], y[rows], emphasis[rows]
+        )
     return np.maximum(low + span * (BP.predict(weights, x[:, :, months:])[:, 0] + 0.5), 0), epochs
 
 
-def _train_until_flat(weights: Array, x: Array, y: Array, emphasis: Array) -> Array:
+def _train_until_flat(weights: Array, x: Array, y: Array, emphasis: Array) -> tuple[Array, Array]:
     """A class leaves the batch once its error stops falling."""
     adam, gradient = Adam(weights), np.zeros_like(weights)
     active, epochs = np.arange(len(weights)), np.zeros(len(weights), int)
@@ -52,8 +61,7 @@ def _train_until_flat(weights: Array, x: Array, y: Array, emphasis: Array) -> Ar
         if not going.any():
             break
         active, x, y, emphasis = active[going], x[going], y[going], emphasis[going]
-    weights[:] = final
-    return epochs
+    return final, epochs
 
 
 def _scaled(lags: Array, year: int) -> tuple[Array, Array, Array]:
@@ -99,8 +107,7 @@ def shared(
 
 def own(data: Adjusted, ahead: int, rng: np.random.Generator) -> Array:
     """Levels from one network a class, on a year of lags and the month, fed its own forecasts."""
-    groups = np.array_split(np.arange(len(data.level)), -(-len(data.level) // _CLASSES_IN_CACHE))
-    return np.vstack([_own(data.take(rows), ahead, rng) for rows in groups])
+    return np.vstack([_own(data.take(rows), ahead, rng) for rows in _batches(len(data.level))])
 
 
 def _own(data: Adjusted, ahead: int, rng: np.random.Generator) -> Array:

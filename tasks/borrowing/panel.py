@@ -96,14 +96,15 @@ def _partial_by_days(days: Array, first: int, last: int) -> tuple[bool, bool]:
 
 def _partial_by_counts(loans: Array, year: int) -> bool:
     """Whether the last month fell by more than the library's total ever does."""
-    lag = year if loans.shape[1] > year + 1 else 1
+    lag = year if loans.shape[1] > year else 1
     both = ~np.isnan(loans[:, lag:] + loans[:, :-lag])
     now, then = (np.where(both, part, 0).sum(axis=0) for part in (loans[:, lag:], loans[:, :-lag]))
     changes = ratio(now, then)[(then > 0) | (np.arange(len(then)) == len(then) - 1)]
-    if len(changes) < 2:
+    if len(changes) < (1 if lag > 1 else 2):
         return False
-    surprises = ratio(changes[1:], changes[:-1]) if lag > 1 else changes
-    earlier = surprises[:-1][surprises[:-1] > 0]
+    surprises = ratio(changes, np.append(1, changes[:-1])) if lag > 1 else changes
+    earlier = surprises[lag > 1 : -1]
+    earlier = earlier[earlier > 0]
     limit = np.exp(-4 * np.median(np.abs(np.log(earlier)))) if len(earlier) else 0.5
     return bool(max(surprises[-1], changes[-1]) < min(limit, 0.75) and then[-1] >= 20)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -53,7 +54,11 @@ def _collapsed(loans: Array, year: int) -> Array:
     upper_quartile = np.take_along_axis(np.sort(filled, axis=1), ranks, axis=1)
     usual = np.minimum(upper_quartile, _by_year(filled, year).max(axis=1)[:, months % year])
     shut = (loans < _CLOSED_BELOW * usual) & (usual >= _FEWEST_TO_JUDGE)
-    # A closure starts and ends in mid-month.
+    # A closure is sudden, unlike a decline.
+    last_open = np.maximum.accumulate(np.where(shut, -1, months), axis=1)
+    lately = sliding_window_view(np.pad(filled, ((0, 0), (2, 0))), 3, axis=1).max(axis=2)
+    shut &= (loans <= np.take_along_axis(lately, last_open, axis=1) / 5) | (last_open < 0)
+    # It starts and ends in mid-month.
     beside = np.pad(shut, ((0, 0), (1, 1)))
     beside = beside[:, 1:] & beside[:, :-1]
     beside = np.pad(beside, ((0, 0), (1, 1)))

@@ -95,6 +95,7 @@ def test_an_unfinished_month_of_records_is_forecast_instead(client):
 
 
 def test_an_unfinished_month_of_counts_is_told_from_a_holiday(client):
+    assert run(client, counts(13))[0]["last_month"] == "2022-01"
     table = counts(26)
     assert run(client, table)[0]["last_month"] == "2023-02"
     table.loc[table["月份"] == "2023-02", "借阅量"] //= 3

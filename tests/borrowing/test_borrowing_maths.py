@@ -86,6 +86,11 @@ def test_closures_gaps_and_new_classes_do_not_drag_the_forecast():
     assert not best[4].any()
 
 
+def test_a_steady_decline_is_no_closure():
+    loans = np.array([1000 * 0.92 ** np.arange(48), np.full(48, 500)])
+    assert not np.any(seasons.closures(loans, 12))
+
+
 def test_sparse_classes_keep_their_total():
     best = forecast(library(200, 48, size=0.3))["best"][:, :12]
     assert best.sum() == pytest.approx(200 * 12 * 0.3, rel=0.1)
