@@ -61,7 +61,7 @@ def jobs(folder: Path, scale: int = 1) -> list[tuple[str, dict[str, Any]]]:
         frame.to_csv(paths[name], index=False)
     return [
         ("ctr.factors", {"data": paths["impressions"], "label": "click"}),
-        ("ctr.train", {"data": paths["impressions"], "label": "click", "trials": 10}),
+        ("ctr.train", {"data": paths["impressions"], "label": "click"}),
         ("ctr.update", {"data": paths["new_impressions"]}),
         ("ctr.predict", {"data": paths["requests"], "id": "impression_id", "click_value": 2.5}),
         ("ctr.abtest", {"data": paths["live_test"], "label": "click", "arm": "arm"}),

@@ -48,7 +48,7 @@ async def train(
     ignore: Ignore = (),
     model: Annotated[models.Name, about("auto searches the models and may blend them")] = "auto",
     trials: Annotated[
-        int | None, about("The budget: 14 for auto (24 tries all models), else 4", ge=1, le=500)
+        int | None, about("The budget; with 24, auto tries all twelve models", ge=1, le=500)
     ] = None,
     search: Annotated[searching.Method, about("How settings are searched")] = "grid",
     id: ImpressionId = None,
@@ -83,7 +83,7 @@ async def train(
     given |= {"rate": rate, "l2": l2}
     fixed = {name: float(value) for name, value in given.items() if value is not None}
     coach, is_auto = searching.Coach(shards, epochs, gpu_queue), model == "auto"
-    budget = trials or (14 if is_auto else 4)
+    budget = trials or searching.usual_budget(model, fitted.shape.rows)
     board = await searching.find(coach, model, fixed, budget, search, seed)
     chosen, members = await searching.blended(board, shards, _MAX_MEMBERS if is_auto else 1)
 

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
@@ -25,6 +27,26 @@ def compiled(function: F) -> F:
 
 def inlined(function: F) -> F:
     return cast(F, numba.njit(inline="always", fastmath=True, error_model="numpy")(function))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        fetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(fetch, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
+
+    return numba.void(address), emit
+
+
+@inlined
+def _fetch_next(ids: Ints, row: int, slot: int, table: Floats) -> None:
+    """Asks for the next impression's row of a table too large for the cache."""
+    if table.size > 200_000 and row + 1 < len(ids):
+        start = np.int64(table.ctypes.data) + ids[row + 1, slot] * table.strides[0]
+        for line in range(0, table.strides[0], 64):
+            _prefetch(start + line)
 
 
 @inlined
@@ -123,6 +145,10 @@ def factorised(
             _nudge_bias(bias, error, rate)
             for slot in range(ids.shape[1]):
                 at = index(ids[row, slot])
+                _fetch_next(ids, row, slot, v)
+                _fetch_next(ids, row, slot, v_squares)
+                _fetch_next(ids, row, slot, squares)
+                _fetch_next(ids, row, slot, w)
                 _nudge(w, squares, at, error, rate, l2)
                 v_squares[at] += error * error * whole / f32(size)
                 pace = _pace(rate, v_squares[at])
@@ -174,6 +200,10 @@ def field_aware(
             _nudge_bias(bias, error, rate)
             for a in range(slots):
                 at = index(ids[row, a])
+                _fetch_next(ids, row, a, v)
+                _fetch_next(ids, row, a, v_squares)
+                _fetch_next(ids, row, a, squares)
+                _fetch_next(ids, row, a, w)
                 _nudge(w, squares, at, error, rate, l2)
                 v_squares[at] += error * error * strengths[a] * f32(slots)
                 pace = _pace(rate, v_squares[at])

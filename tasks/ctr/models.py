@@ -13,7 +13,7 @@ DEEP = ("fnn", "ccpm", "ipnn", "opnn", "wide-deep", "deepfm")
 MAX_WEIGHTS = 50_000_000  # with its checkpoints, a larger table would pass 2 GB
 
 _NETWORK: Space = {
-    "table_rate": (0.2, 0.05, 0.5),
+    "table_rate": (0.05, 0.2, 0.02),
     "l2": (0.01, 0.001, 0.05),
     "dropout": (0.2, 0.0, 0.4),
     "size": (16, 8, 32),
@@ -42,7 +42,8 @@ SPACES: dict[str, Space] = {
     "wide-deep": _NETWORK,
     "fnn": _NETWORK,
     "opnn": _NETWORK,
-    "ccpm": _NETWORK,
+    # Pooling passes on few gradients, so its embeddings take larger steps.
+    "ccpm": _NETWORK | {"table_rate": (0.5, 0.2), "l2": (0.001, 0.01), "size": (8, 12)},
 }
 
 

@@ -200,7 +200,7 @@ def k_max(x: Tensor, k: int) -> Tensor:
 class CCPM(Network):
     """Liu and others, 2015: wide convolutions across the fields, with flexible k-max pooling."""
 
-    spread = 0.3
+    spread = 0.1
 
     def add_layers(self, shape: Shape, settings: Settings) -> None:
         maps, widths = (1, 4, 4), (6, 5)

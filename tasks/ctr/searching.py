@@ -16,6 +16,7 @@ from nightmill.tasks.flow import gather, step
 
 Method = Literal["grid", "random", "tpe"]
 _CHUNK_MICROSECONDS = 10e6
+_DEEP_ROWS = 50_000
 _LARGE_ROWS = 200_000
 _REFIT_ROWS = 1_000_000  # past this, the held-out rows are too few to be worth a second fit
 _TPE_ROUND = 4
@@ -149,6 +150,13 @@ def _parzen(
             study.add_trial(optuna.create_trial(params=places, distributions=ranges, value=loss))
     asked = (study.ask(ranges).params for _ in range(count))
     return [{name: steps[name][places[name]] for name in space} for places in asked]
+
+
+def usual_budget(model: str, rows: int) -> int:
+    """On a small log, deep models take most of the time and seldom win, so `auto` stops short."""
+    if model != "auto":
+        return 4 if rows <= _LARGE_ROWS else 2
+    return 12 if rows < _DEEP_ROWS else 14
 
 
 async def find(

@@ -36,7 +36,7 @@ def fresh(model, **settings):
 def test_each_model_but_lr_learns_an_interaction_and_continues_exactly_from_its_state(model):
     trial, learner = fresh(model, width=32, size=8)
     rows, (codes, clicks) = matching(2000, 0), matching(1000, 1)
-    for _ in range(6):
+    for _ in range(12 if model == "ccpm" else 6):
         learner.learn(*rows)
     auc = reference.roc_auc_score(clicks, learner.logits(codes))
     assert auc < 0.56 if model == "lr" else auc > 0.85

@@ -1,0 +1,235 @@
+"""Training speed of DeepFM, LR, FM and FFM on one core, on generated impressions.
+
+Peers are fed ready batches or their own binary cache, so only training is timed. Quality
+is that of each side's better epoch. No peer uses the network: torch-rechub's trackers are off by
+default, and FuxiCTR's Ray loader is not imported.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from collections import OrderedDict
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks.harness import Row
+from nightmill.tasks.ctr import learners, metrics, models
+from nightmill.tasks.ctr.records import Shape, Trial
+from nightmill.tasks.learning.training import has_fast_bfloat16
+
+FIELDS, BATCH, SIZE, TEST_ROWS = 24, 1024, 16, 30_000
+VOCABULARIES = {"small vocabulary": [100] * FIELDS, "a million features": [100, 83_300] * 12}
+DEEP_ROWS, SHALLOW_ROWS, SHALLOW_EPOCHS = 80 * BATCH, 200_000, 3
+
+
+def generated(sizes, rows, seed):
+    """Codes as skewed as real ids, and clicks from a hidden factorisation machine."""
+    truth, rng = np.random.default_rng(0), np.random.default_rng(seed + 1)
+    codes = np.empty((rows, len(sizes)), np.int32)
+    logits, total = np.full(rows, -1.5), np.zeros((rows, 2))
+    for at, size in enumerate(sizes):
+        codes[:, at] = size ** rng.random(rows) - 1
+        vectors = truth.normal(0, 0.18, (size, 2))[codes[:, at]]
+        logits += truth.normal(0, 0.2, size)[codes[:, at]] + (total * vectors).sum(1)
+        total += vectors
+    return codes, (rng.random(rows) < metrics.probability(logits)).astype(np.int8)
+
+
+def timed(work):
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def ours(model, sizes, training, test, epochs=1, bfloat16=False, **settings):
+    codes, clicks = training
+    shape = Shape(sizes, [1] * len(sizes), [False] * len(sizes), len(codes), clicks.mean())
+    trial = Trial(model, models.defaults(model, settings), 0, bfloat16)
+    learners.build(trial, shape).learn(codes[: 2 * BATCH], clicks[: 2 * BATCH])  # loads the code
+    learner = learners.build(trial, shape)
+    seconds, qualities = 0, []
+    for _ in range(epochs):
+        seconds += timed(lambda: learner.learn(codes, clicks))
+        qualities.append(metrics.quality(learner.logits(test[0]), test[1]))
+    return seconds, best(qualities)
+
+
+def best(qualities):
+    return min(qualities, key=lambda quality: quality.log_loss)
+
+
+def columns_of(codes):
+    return {
+        f"f{at}": torch.from_numpy(column.astype(np.int64)) for at, column in enumerate(codes.T)
+    }
+
+
+def batches_of(codes, clicks):
+    for at in range(0, len(codes), BATCH):
+        yield columns_of(codes[at : at + BATCH]), torch.from_numpy(clicks[at : at + BATCH]).float()
+
+
+def quality_of(chances, clicks):
+    chances = np.clip(np.asarray(chances, np.float64).ravel(), 1e-7, 1 - 1e-7)
+    return metrics.quality(np.log(chances / (1 - chances)), clicks)
+
+
+def rechub(sizes, training, test, folder):
+    from torch_rechub.basic.features import SparseFeature
+    from torch_rechub.models.ranking import DeepFM
+    from torch_rechub.trainers import CTRTrainer
+
+    features = [SparseFeature(f"f{at}", size, SIZE) for at, size in enumerate(sizes)]
+    model = DeepFM(features, features, {"dims": [400] * 3, "dropout": 0.2})
+    trainer = CTRTrainer(model, optimizer_params={"lr": 1e-3, "fused": True}, model_path=folder)
+    batches = list(batches_of(*training))
+    with silenced():
+        seconds = timed(lambda: trainer.train_one_epoch(batches))
+    with torch.no_grad():
+        return seconds, quality_of(model.eval()(columns_of(test[0])), test[1])
+
+
+def fuxictr(sizes, training, test, folder):
+    """Its wheel ships no DeepFM, so this joins its FM and MLP layers on its base model."""
+    # Its layers import its file loaders, which need Ray, for pretrained embeddings. None is used.
+    sys.modules.setdefault("fuxictr.preprocess.tokenizer", SimpleNamespace(load_pretrain_emb=None))
+    from fuxictr.features import FeatureMap
+    from fuxictr.pytorch import layers
+    from fuxictr.pytorch.models import BaseModel
+
+    features = FeatureMap("generated", folder)
+    features.features = OrderedDict(
+        (f"f{at}", {"type": "categorical", "source": "", "vocab_size": size})
+        for at, size in enumerate(sizes)
+    )
+    features.labels, features.num_fields = ["click"], len(sizes)
+
+    class DeepFM(BaseModel):
+        def __init__(self):
+            super().__init__(features, verbose=0, model_root=folder, metrics=[])
+            self.embed = layers.FeatureEmbedding(features, SIZE)
+            self.fm = layers.FactorizationMachine(features)
+            self.deep = layers.MLP_Block(SIZE * len(sizes), [400] * 3, "ReLU", 1, None, 0.2)
+            self.compile("adam", "binary_crossentropy", 1e-3)
+            self.reset_parameters()
+            self.optimizer = torch.optim.Adam(self.parameters(), 1e-3, fused=True)
+            self._max_gradient_norm = 10.0
+
+        def forward(self, batch):
+            inputs = self.get_inputs(batch)
+            vectors = self.embed(inputs)
+            return {"y_pred": (self.fm(inputs, vectors) + self.deep(vectors.flatten(1))).sigmoid()}
+
+    model = DeepFM()
+    batches = [inputs | {"click": clicks} for inputs, clicks in batches_of(*training)]
+    seconds = timed(lambda: [model.train_step(batch).item() for batch in batches])
+    with torch.no_grad():
+        return seconds, quality_of(model.eval()(columns_of(test[0]))["y_pred"], test[1])
+
+
+@contextmanager
+def silenced():
+    """xLearn prints from C++."""
+    sys.stdout.flush()
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    with open(os.devnull, "w") as nowhere:
+        for stream in saved:
+            os.dup2(nowhere.fileno(), stream)
+        try:
+            yield
+        finally:
+            for stream, copy in saved.items():
+                os.dup2(copy, stream)
+                os.close(copy)
+
+
+def write_ffm_text(path, sizes, codes, clicks):
+    starts = np.cumsum([0, *sizes[:-1]])
+    cells = {
+        at: f"{at}:" + pd.Series(codes[:, at] + s).astype(str) + ":1" for at, s in enumerate(starts)
+    }
+    pd.DataFrame({"click": clicks, **cells}).to_csv(path, sep=" ", header=False, index=False)
+
+
+def xlearn(model, size, clicks, folder):
+    """The time of the epochs alone: a longer fit less a fit of one epoch."""
+    import xlearn
+
+    os.environ.setdefault("USER", "bench")  # it names its log after this, and aborts without it
+
+    def fit(epochs):
+        create = {"lr": xlearn.create_linear, "fm": xlearn.create_fm, "ffm": xlearn.create_ffm}
+        learner = create[model]()
+        learner.setTrain(f"{folder}/train")
+        learner.setQuiet()
+        settings = {"task": "binary", "epoch": epochs, "k": size, "nthread": 1}
+        settings |= {"log": f"{folder}/log", "lr": 0.05 if model == "lr" else 0.1}
+        seconds = timed(lambda: learner.fit(settings, f"{folder}/model"))
+        learner.setTest(f"{folder}/test")
+        learner.predict(f"{folder}/model", f"{folder}/logits")
+        return seconds, metrics.quality(np.loadtxt(f"{folder}/logits"), clicks)
+
+    with silenced():
+        if not Path(folder, "train.bin").exists():
+            fit(1)
+        once, longer = fit(1), fit(1 + SHALLOW_EPOCHS)
+    return longer[0] - once[0], best([once[1], longer[1]])
+
+
+def compared(measure, mine, peers, target):
+    """Speed counts only if quality is as good as the best peer's."""
+    assert mine[1].auc > 0.6, f"{measure}: it did not learn"
+    fastest = min(seconds for seconds, _ in peers.values())
+    is_as_good = all(
+        mine[1].auc >= quality.auc - 0.002 and mine[1].log_loss <= quality.log_loss + 0.002
+        for _, quality in peers.values()
+    )
+
+    def shown(seconds, quality):
+        return f"{seconds:.3g} s, AUC {quality.auc:.3f}, log loss {quality.log_loss:.3f}"
+
+    return Row(
+        measure,
+        f"{shown(*mine)} ({fastest / mine[0]:.2f}x)",
+        "; ".join(f"{name} {shown(*peer)}" for name, peer in peers.items()),
+        f"{target:g}x at equal quality",
+        fastest / mine[0] >= target and is_as_good,
+    )
+
+
+def deep_rows(name, sizes, targets):
+    training, test = generated(sizes, DEEP_ROWS, 0), generated(sizes, TEST_ROWS, 1)
+    torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as folder:
+        peers = {"FuxiCTR": fuxictr, "torch-rechub": rechub}
+        peers = {peer: run(sizes, training, test, folder) for peer, run in peers.items()}
+    for bfloat16 in [False] + [True] * has_fast_bfloat16():
+        settings = {"size": SIZE, "width": 400, "layers": 3, "batch": BATCH, "dropout": 0.2}
+        mine = ours("deepfm", sizes, training, test, 1, bfloat16, **settings)
+        title = (
+            f"DeepFM 400x3, {DEEP_ROWS:,} rows, {name}, ours in {'bf16' if bfloat16 else 'fp32'}"
+        )
+        yield compared(title, mine, peers, targets[bfloat16])
+
+
+def shallow_rows(name, sizes):
+    training, test = generated(sizes, SHALLOW_ROWS, 0), generated(sizes, TEST_ROWS, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        write_ffm_text(f"{folder}/train", sizes, *training)
+        write_ffm_text(f"{folder}/test", sizes, *test)
+        for model, size in (("lr", 4), ("fm", SIZE), ("ffm", 4)):
+            mine = ours(model, sizes, training, test, SHALLOW_EPOCHS, size=size)
+            title = f"{model.upper()}, {SHALLOW_EPOCHS} epochs of {SHALLOW_ROWS:,} rows, {name}"
+            yield compared(title, mine, {"xLearn": xlearn(model, size, test[1], folder)}, 2)
+
+
+def measure():
+    for (name, sizes), targets in zip(VOCABULARIES.items(), [(1.4, 3.5), (3, 6)], strict=True):
+        yield from deep_rows(name, sizes, targets)
+        yield from shallow_rows(name, sizes)
