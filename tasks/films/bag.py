@@ -14,7 +14,7 @@ from scipy import sparse
 from nightmill.tasks.films.terms import Terms, tf_idf
 
 Floats = NDArray[np.float32]
-TEMPERATURE, DROPOUT, BATCH = 0.3, 0.3, 512
+TEMPERATURE, DROPOUT, BATCH = 0.2, 0.3, 512
 _RATE = 1.5
 _MOST_TERMS = 32_000
 

@@ -111,7 +111,7 @@ def segment_pairs(part: Artifact, chinese_only: bool, stop_words: Artifact) -> S
     store = artifacts()
     skipped = set(store.get_json(stop_words))
     counts: Counter[str] = Counter()
-    pairs = []
+    pairs: list[tuple[list[str], list[str], str, bool]] = []
     for source, summary in store.get_json(part):
         words = text.segment(text.clean(source, chinese_only), skipped)
         wanted = text.segment(text.clean(summary, chinese_only), ())

@@ -122,7 +122,7 @@ async def describe(
         payload, curve = await train_lstm_encoder(parts, epochs or 5, seed, gpu_queue)
     else:
         films = sum(part.count for part in parts)
-        payload, curve = await train_bag_encoder(synopses, films, epochs or 15, seed)
+        payload, curve = await train_bag_encoder(synopses, films, epochs or 12, seed)
     if encoder == "auto":
         calls = [steps.encode_with_bag(payload["weights"], part) for part in synopses]
     else:

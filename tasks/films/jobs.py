@@ -152,7 +152,7 @@ async def similar(
     vectors: Annotated[File | None, about("A .npy matrix with a vector for each row")] = None,
     distance_cut: Annotated[Sequence[float], about("Four cut points for Euclidean grades")] = (),
     epochs: Annotated[
-        int | None, about("15 for auto and 5 for lstm by default", ge=1, le=100)
+        int | None, about("12 for auto and 5 for lstm by default", ge=1, le=100)
     ] = None,
     chinese_only: ChineseOnly = False,
     min_words: MinWords = None,
@@ -213,7 +213,7 @@ async def similar(
 
     method = reports.Method(
         "vectors" if vectors else encoder,
-        stored and stored.version,
+        stored.version if stored else None,
         selection.columns,
         description.curve,
     )

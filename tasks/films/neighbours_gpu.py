@@ -29,14 +29,14 @@ def _hopeful(score: torch.Tensor, error: Any, is_pair: torch.Tensor, top: int) -
     """Pairs whose best case reaches the worst case of the last in their row's or column's list."""
     worst = (score - error).masked_fill_(~is_pair, -torch.inf)
     bars = [worst.topk(min(top, worst.shape[d]), d).values.amin(d, keepdim=True) for d in (0, 1)]
-    return is_pair & (score + error >= torch.minimum(*bars))
+    return is_pair & torch.ge(score + error, torch.minimum(*bars))
 
 
 def tile(rows: Block, columns: Block, top: int, scale: Scale) -> tuple[Side, Side, NDArray[Any]]:
     a, a_units = side_of(rows, top)
     b, b_units = (a, a_units) if rows.first == columns.first else side_of(columns, top)
     width = a_units.shape[1]
-    others, means, spreads = map(_on_device, (b_units, b.means, b.spreads))
+    others, means, spreads = _on_device(b_units), _on_device(b.means), _on_device(b.spreads)
     places, postings = _on_device(b.first + np.arange(len(b_units))), _sparse(columns.matches.T)
     counts = np.zeros((BINS, BINS, len(GRADES)), np.int64)
     for start in range(0, len(a_units), _STRIP):

@@ -113,6 +113,8 @@ class Summariser(nn.Module):
         self.decoder = nn.LSTM(width, hidden)
         cutoffs = [cutoff for cutoff in (2000, 8000) if cutoff < words] or [words - 1]
         self.output = nn.AdaptiveLogSoftmaxWithLoss(hidden, words, cutoffs, 2.0, head_bias=True)
+        for layer in (self.output.head, *self.output.tail):  # the softmax itself needs float32
+            layer.register_forward_hook(lambda _layer, _input, logits: logits.float())
 
     def _start(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         state, cell = self.bridge(vectors)[None].float().chunk(2, 2)

@@ -71,7 +71,7 @@ def read_catalogue(
         raise DataError(
             f"For {len(films):,} films --top is at most {MAX_NEIGHBOURS // len(films)}."
         )
-    matrix = vectors and catalogue.open_vectors(vectors)
+    matrix = catalogue.open_vectors(vectors) if vectors else None
     if vectors and matrix is not None and len(matrix) != reading.rows:
         raise DataError(
             f"{vectors.name} has {len(matrix):,} vectors but the catalogue has {reading.rows:,} "

@@ -26,7 +26,7 @@ _STEM_LETTERS = 7
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 # What a perfect match adds to `blend`, beside a Pearson correlation of at most 1.
-WEIGHTS = {"text": 6.0, "genre": 0.6, "director": 0.5, "cast": 1.0}
+WEIGHTS = {"text": 9.0, "genre": 0.6, "director": 0.5, "cast": 1.0}
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,9 @@ def tf_idf(counts: sparse.csr_array, weights: NDArray[Any]) -> sparse.csr_array:
 
 def lexicon(parts: Iterable[Terms], field: str) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
     """The terms by which films can match, and their weights."""
-    keys, films, uses, total = np.zeros(0, np.uint64), np.zeros(0), np.zeros(0), 0
+    keys, total = np.zeros(0, np.uint64), 0
+    films: NDArray[Any] = np.zeros(0)
+    uses: NDArray[Any] = np.zeros(0)
     for part in parts:
         at, keys = pd.factorize(np.append(keys, part.keys))
         films = np.bincount(at, np.append(films, np.bincount(part.counts().indices)))
@@ -134,7 +136,7 @@ def lexicon(parts: Iterable[Terms], field: str) -> tuple[NDArray[np.uint64], NDA
     # A term that returns within one synopsis is mostly a name or its subject. The commonest terms
     # would take most of the time, and the encoder already covers them.
     weights = weights**1.5 * np.sqrt((uses + 1) / (films + 1))
-    useful = (films > 1) & (films <= max(100, total / 20))
+    useful = films <= max(100, total / 20)
     return keys[useful], weights[useful].astype(np.float32)
 
 

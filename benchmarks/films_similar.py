@@ -1,0 +1,164 @@
+"""Similar films: the quality of the lists, the all-pairs search, memory and the whole command."""
+
+import ast
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from benchmarks.harness import Mill, Row, best_time, real_file, scratch_mill, speed
+from nightmill.tasks.films import grades, neighbours
+
+COLUMNS = ("--id", "id", "--text", "synopsis")
+
+
+def douban() -> pd.DataFrame:
+    films = pd.read_csv(real_file("films/douban_9216.csv"), dtype=str).fillna("")
+    sets = films[["genre", "director"]].map(lambda cell: set(cell.split("|")) - {""})
+    return films.assign(genres=sets.genre, kin=sets.director)
+
+
+def tmdb() -> pd.DataFrame:
+    films = pd.read_csv(real_file("films/tmdb.csv"), dtype=str).fillna("")
+    films = films[(films.overview.str.len() >= 40) & (films.genres != "[]")]
+    films = films.drop_duplicates("overview").reset_index(drop=True)
+    return films.assign(
+        synopsis=films.overview,
+        genres=[{genre["id"] for genre in ast.literal_eval(cell)} for cell in films.genres],
+        kin=[{ast.literal_eval(c)["id"]} if c else set() for c in films.belongs_to_collection],
+    )
+
+
+def quality(films: pd.DataFrame, rows: pd.DataFrame, metric: str = "blend") -> tuple[float, float]:
+    """J@3 and hit@10. A film without a list scores nothing."""
+    lists = (
+        rows[rows.metric == metric].sort_values("rank").groupby("film_id").neighbour_id.agg(list)
+    )
+    genres, kin = (dict(zip(films.id, films[name], strict=True)) for name in ("genres", "kin"))
+    sizes = films.kin.map(list).explode().value_counts()
+    overlaps, hits = [], []
+    for film in films.id:
+        near = lists.get(film, [])
+        mine = genres[film]
+        overlaps.append(sum(len(mine & genres[n]) / len(mine | genres[n]) for n in near[:3]) / 3)
+        if any(sizes[one] > 1 for one in kin[film]):
+            hits.append(any(kin[film] & kin[other] for other in near[:10]))
+    return float(np.mean(overlaps)), float(np.mean(hits))
+
+
+def shown(scores: tuple[float, float]) -> str:
+    return "{:.3f}, {:.3f}".format(*scores)
+
+
+def tf_idf_rows(films: pd.DataFrame, **settings) -> pd.DataFrame:
+    terms = TfidfVectorizer(sublinear_tf=True, dtype=np.float32, **settings).fit_transform(
+        films.synopsis
+    )
+    best = []
+    for start in range(0, len(films), 1024):
+        scores = (terms[start : start + 1024] @ terms.T).toarray()
+        np.fill_diagonal(scores[:, start:], -1)
+        top = np.argpartition(-scores, 10)[:, :10]
+        best.append(np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1)), 1))
+    ids, ranks = films.id.to_numpy(), np.tile(np.arange(10), len(films))
+    near = ids[np.vstack(best).ravel()]
+    return pd.DataFrame(
+        {"film_id": ids.repeat(10), "metric": "blend", "rank": ranks, "neighbour_id": near}
+    )
+
+
+def neighbours_of(mill: Mill, data: Path, *options: str) -> tuple[pd.DataFrame, float]:
+    """The top 10 through the installed command, and its wall time."""
+    started = time.perf_counter()
+    job = mill.json("run", "films.similar", "--data", data, *COLUMNS, "--top", 10, *options)
+    seconds = time.perf_counter() - started
+    return mill.client().job(job["id"]).table("film_neighbours"), seconds
+
+
+def quality_row(name: str, films: pd.DataFrame, rows: pd.DataFrame, target, **settings) -> Row:
+    ours, peer = quality(films, rows), quality(films, tf_idf_rows(films, **settings))
+    met = ours[0] >= target[0] and ours[1] >= target[1]
+    measure = f"Similar films, {name}: J@3, hit@10"
+    return Row(measure, shown(ours), f"TF-IDF {shown(peer)}", shown(target), met)
+
+
+def all_pairs() -> Iterator[Row]:
+    import faiss
+
+    faiss.omp_set_num_threads(1)
+    vectors = np.random.default_rng(0).standard_normal((9216, 512), np.float32)
+    block = neighbours.Block(vectors, sparse.csr_array((len(vectors), 1)))
+    found = {}
+
+    def ours() -> None:
+        found["ours"] = neighbours.tile(block, block, 3, grades.scale_for(32))[0].films[:2]
+
+    def theirs() -> None:
+        centred = vectors - vectors.mean(axis=1, keepdims=True)
+        faiss.normalize_L2(centred)
+        found["faiss"] = []
+        for index, rows in (faiss.IndexFlatIP(512), centred), (faiss.IndexFlatL2(512), vectors):
+            index.add(rows)
+            found["faiss"].append(index.search(rows, 4)[1][:, 1:])
+
+    measure = "Top 3 by Pearson and distance with histograms, 9,216 x 512, one core"
+    row = speed(measure, best_time(ours), "faiss IndexFlat", best_time(theirs, 2), 2.5)
+    assert (found["ours"] == found["faiss"]).mean() > 0.999  # faiss ranks in float32
+    yield row
+
+
+def memory(mill: Mill, films: pd.DataFrame) -> Row:
+    """On generated synopses, each the first half of one real one and the second of another."""
+    texts, rng = films.synopsis.tolist(), np.random.default_rng(0)
+    halves = [(texts[a], texts[b]) for a, b in rng.integers(0, len(texts), (92_160, 2))]
+    mixed = [a[: len(a) // 2] + b[len(b) // 2 :] for a, b in halves]
+    pd.DataFrame({"id": range(len(mixed)), "synopsis": mixed}).to_csv(
+        mill.folder / "many.csv", index=False
+    )
+    started, peak = time.perf_counter(), 0
+    command = mill.start("run", "films.similar", "--data", "many.csv", *COLUMNS)
+    while command.poll() is None:
+        with suppress(psutil.Error):
+            workers = psutil.Process(command.pid).children(recursive=True)
+            peak = max([peak, *(worker.memory_info().rss for worker in workers)])
+        time.sleep(0.02)
+    assert command.returncode == 0, command.log.read_text()
+    ours = f"{peak / 1e9:.2f} GB ({time.perf_counter() - started:.0f} s in all)"
+    return Row("92,160 films: the largest worker's memory", ours, "", "under 1 GB", peak < 1e9)
+
+
+def measure() -> Iterator[Row]:
+    yield from all_pairs()
+    chinese, english = douban(), tmdb()
+    path = real_file("films/douban_9216.csv")
+    with scratch_mill(concurrency=2) as mill:
+        english[["id", "synopsis"]].to_csv(mill.folder / "tmdb.csv", index=False)
+        rows = neighbours_of(mill, mill.folder / "tmdb.csv")[0]  # which also fills numba's cache
+        yield quality_row("TMDB", english, rows, (0.320, 0.758), stop_words="english")
+        rows, ours = neighbours_of(mill, path)
+        settings = {"analyzer": "char", "ngram_range": (1, 2), "min_df": 2, "max_df": 0.5}
+        yield quality_row("Douban", chinese, rows, (0.298, 0.160), **settings)
+
+        script, database = Path(__file__).with_name("films_script.py"), mill.folder / "script.db"
+        threads = {name: "2" for name in os.environ if name.endswith("_NUM_THREADS")}
+        started = time.perf_counter()
+        subprocess.run(
+            [sys.executable, script, path, database], env=os.environ | threads, check=True
+        )
+        theirs = time.perf_counter() - started
+        rows = pd.read_sql("SELECT * FROM film_neighbours", sqlite3.connect(database))
+        peer = f"scikit-learn and torch script ({shown(quality(chinese, rows))})"
+        yield speed(
+            "films.similar, 9,216 films to their top 10 in the database", ours, peer, theirs, 2
+        )
+        yield memory(mill, chinese)

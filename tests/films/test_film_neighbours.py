@@ -1,0 +1,86 @@
+"""The all-pairs search against a float64 brute force."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from nightmill.tasks.films import grades, neighbours, neighbours_gpu, terms
+from nightmill.tasks.films.neighbours import Block
+
+FILMS = 700
+
+
+def vectors_of(kind):
+    rng = np.random.default_rng(3)
+    plain = rng.standard_normal((FILMS, 48))
+    few = plain[rng.integers(0, 30, FILMS)]
+    return {
+        "plain": plain.astype(np.float32),
+        "near duplicates": few + 1e-5 * plain,  # float32 cannot tell these apart
+        "duplicates": few.astype(np.float32),
+        "uneven": plain * 10 ** rng.uniform(-3, 3, (FILMS, 1)) + rng.normal(0, 50, (FILMS, 1)),
+        "ever closer": np.cumsum(plain / np.arange(1, FILMS + 1)[:, None], axis=0),
+    }[kind]
+
+
+def brute_force(vectors, matches):
+    vectors, matches = vectors.astype(float), matches.toarray().astype(float)
+    pearson = 1 - cdist(vectors, vectors, "correlation")
+    scores = np.array(
+        [pearson, -cdist(vectors, vectors, "sqeuclidean"), pearson + matches @ matches.T]
+    )
+    scores[:, np.arange(FILMS), np.arange(FILMS)] = -np.inf
+    return scores
+
+
+def search(tile, vectors, matches, edges, top, scale):
+    blocks = [Block(vectors[a:b], matches[a:b], a) for a, b in edges]
+    found, counts = [[] for _ in blocks], 0
+    for row in range(len(blocks)):
+        for column in range(row, len(blocks)):
+            a, b, more = tile(blocks[row], blocks[column], top, scale)
+            counts += more
+            found[row].append(a)
+            found[column] += [b] * (row != column)
+    best = [neighbours.best_of([s.scores for s in one], [s.films for s in one]) for one in found]
+    return *(np.concatenate(part, axis=1) for part in zip(*best, strict=True)), counts
+
+
+@pytest.mark.parametrize("tile", [neighbours.tile, neighbours_gpu.tile], ids=["cpu", "gpu code"])
+@pytest.mark.parametrize(
+    "kind", ["plain", "near duplicates", "duplicates", "uneven", "ever closer"]
+)
+def test_neighbours_equal_a_float64_brute_force(tile, kind):
+    vectors = vectors_of(kind)
+    matches = terms.match_vectors({"text": sparse.random_array((FILMS, 90), density=0.02, rng=1)})
+    truth = brute_force(vectors, matches)
+    wanted = np.argsort(-truth, axis=2, kind="stable")[..., :5]
+    for edges in [(0, FILMS)], [(0, 3), (3, 560), (560, FILMS)]:
+        scores, films, _ = search(tile, vectors, matches, edges, 5, grades.scale_for(10))
+        np.testing.assert_allclose(scores, np.take_along_axis(truth, wanted, 2), 1e-12, 1e-14)
+        # Another film may stand in only where float64 itself cannot tell the two apart.
+        np.testing.assert_allclose(scores, np.take_along_axis(truth, films, 2), 1e-12, 1e-14)
+        if kind in ("plain", "duplicates", "uneven"):
+            assert (films == wanted).all()
+        assert (films[1] == wanted[1]).all()
+
+
+@pytest.mark.parametrize("tile", [neighbours.tile, neighbours_gpu.tile], ids=["cpu", "gpu code"])
+def test_histograms_and_grades_count_each_pair_once(tile):
+    vectors, matches = vectors_of("plain")[:, :6].copy(), sparse.csr_array((FILMS, 1))
+    scale = grades.scale_for(3, [1, 2, 3.3, 4])
+    counts = search(tile, vectors, matches, [(0, 600), (600, FILMS)], 3, scale)[2]
+    pearson, square, _ = brute_force(vectors, matches)[:, *np.triu_indices(FILMS, 1)]
+    distance = np.sqrt(-square)
+    assert counts.sum() == len(pearson)
+    for ours, theirs in [
+        (counts.sum((1, 2)), np.histogram(pearson, 40, (-1, 1))[0]),
+        (counts.sum((0, 2)), np.histogram(distance, [*np.arange(40) * 0.15, np.inf])[0]),
+        (counts.sum((0, 1)), np.histogram(distance, [0, 1, 2, 3.3, 4, np.inf])[0]),
+        (
+            grades.pearson_grade_counts(counts.sum((1, 2))),
+            np.histogram(pearson, [-1, 0.2, 0.4, 0.6, 0.8, 1])[0][::-1],
+        ),
+    ]:
+        np.testing.assert_allclose(ours, theirs, atol=3)  # float32, at the very edge of a bin
