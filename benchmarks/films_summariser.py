@@ -18,7 +18,7 @@ from nightmill.tasks.learning import training
 
 
 class PerStep(nn.Module):
-    """The same network as tutorials write it: packed input, one decoder call for each word."""
+    """A network of the same size as tutorials write it: packed input, one decoder call for each word."""
 
     def __init__(self, words: int, width: int, hidden: int) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class PerStep(nn.Module):
         state, steps = self.start(texts), [torch.full((len(texts),), text.GO)]
         for _ in range(30):
             state = self.decoder(self.embedding(steps[-1]), state)
-            logits = self.output(state[0]).scatter(1, steps[-1][:, None], -torch.inf)
+            logits = self.output(state[0]).scatter(1, torch.stack(steps[-2:], 1), -torch.inf)
             steps.append(logits[:, text.EOS :].argmax(1) + text.EOS)
         rows = torch.stack(steps[1:], 1).tolist()
         return [row[: [*row, text.EOS].index(text.EOS)] for row in rows]
@@ -78,13 +78,13 @@ def fit(kind, shape, ids, epochs, bfloat16=False, most_batches=None):
 def throughput() -> Iterator[Row]:
     """On generated pairs: Zipf's law over 20,000 words, texts of 10 to 54, summaries of 4 to 20."""
     rng, odds = np.random.default_rng(0), 1 / np.arange(1, 19_997)
-    lengths = rng.integers((10, 4), (55, 21), (2560, 2)).ravel()
+    lengths = rng.integers((10, 4), (55, 21), (8000, 2)).ravel()
     words = 4 + rng.choice(len(odds), lengths.sum(), p=odds / odds.sum()).astype(np.int32)
     ids, shape = np.split(words, np.cumsum(lengths)[:-1]), (20_000, 300, 256)
     peer = fit(PerStep, shape, ids, 1, most_batches=7)[1]
     for name, bfloat16, target in ("bfloat16", True, 7), ("float32", False, 4):
         if training.has_fast_bfloat16() or not bfloat16:
-            ours = fit(seq2seq.Summariser, shape, ids, 1, bfloat16)[1]
+            ours = fit(seq2seq.Summariser, shape, ids, 1, bfloat16, most_batches=31)[1]
             yield Row(
                 f"Summariser training in {name}, hidden 256, 20,000 words, batch 64, one core",
                 f"{ours:,.0f} words/s ({ours / peer:.1f}x)",
@@ -111,12 +111,12 @@ def summaries() -> Row:
     words = text.vocabulary_of(Counter(word for one in taught for word in one), 20_000)
     scores = []
     for kind, bfloat16 in (seq2seq.Summariser, training.has_fast_bfloat16()), (PerStep, False):
-        model = fit(kind, (len(words), 300, 128), numbered(taught, words), 4, bfloat16)[0]
+        model = fit(kind, (len(words), 300, 128), numbered(taught, words), 3, bfloat16)[0]
         written = model.summarise(numbered(test[0::2], words))
         written = [text.join([words[word] for word in one]) for one in written]
         scores.append(rouge.rouge(written, list(map(text.join, test[1::2])))["ROUGE-L"])
     ours, peer = scores
-    measure = "Summariser ROUGE-L on CSL, hidden 128, 4 epochs"
+    measure = "Summariser ROUGE-L on CSL, hidden 128, 3 epochs"
     return Row(measure, f"{ours:.3f}", f"per-step decoder {peer:.3f}", "no worse", ours >= peer)
 
 

@@ -36,7 +36,7 @@ def term_weights(counts: sparse.csr_array) -> Floats:
     return weights
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@njit(cache=True, fastmath=True, inline="always")  # type: ignore[untyped-decorator]
 def _add_rows(total: Any, table: Any, rows: Any, weights: Any) -> None:
     for at in range(len(rows)):
         row, weight = table[rows[at]], weights[at]
@@ -44,7 +44,7 @@ def _add_rows(total: Any, table: Any, rows: Any, weights: Any) -> None:
             total[k] += weight * row[k]
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@njit(cache=True, fastmath=True, nogil=True)  # type: ignore[untyped-decorator]
 def _product(starts: Any, columns: Any, values: Any, table: Any) -> Any:
     out = np.zeros((len(starts) - 1, table.shape[1]), np.float32)
     for i in range(len(out)):
@@ -53,7 +53,7 @@ def _product(starts: Any, columns: Any, values: Any, table: Any) -> Any:
     return out
 
 
-@njit(cache=True, fastmath=True, nogil=True)
+@njit(cache=True, fastmath=True, nogil=True)  # type: ignore[untyped-decorator]
 def _descend(starts: Any, views: Any, values: Any, slopes: Any, table: Any, squares: Any) -> None:
     """Adagrad with one rate for each term, on the terms that the batch holds."""
     gradient = np.empty(table.shape[1], np.float32)

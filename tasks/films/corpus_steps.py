@@ -147,7 +147,7 @@ def choose_words(parts: list[Artifact], limit: int, word_vectors: File | None) -
         "share_of_text": sum(counts[words[place]] for place in found) / known,
     }
     if not found:
-        log(f"{word_vectors.name} has none of the vocabulary's words.", "warning")
+        log(f"{word_vectors.name} has no word of the vocabulary. Is it UTF-8?", "warning")
         return Vocabulary(stored, len(words), share, WIDTH, None, coverage)
     vectors = store.put_arrays(
         {"places": np.array(list(found)), "table": np.array([*found.values()])}

@@ -57,6 +57,6 @@ def jobs(folder: Path, scale: int = 1) -> list[tuple[str, dict[str, Any]]]:
     films = write_catalogue(folder / "generated_films.csv", 1500 * scale)
     columns = {"data": str(films), "id": "编号", "text": "简介", "title": "片名"}
     return [
-        ("films.summariser", {"pairs": str(pairs), "hidden": 64, "epochs": 8}),
+        ("films.summariser", {"pairs": str(pairs), "hidden": 64, "epochs": 5}),
         ("films.similar", columns | {"genre": "类型", "director": "导演"}),
     ]

@@ -54,7 +54,7 @@ async def summariser(
     word_vectors: Annotated[File | None, about("A word2vec text file to start from")] = None,
     text: Annotated[str | None, ColumnOf("pairs"), about("Column of texts")] = None,
     summary: Annotated[str | None, ColumnOf("pairs"), about("Column of summaries")] = None,
-    epochs: Annotated[int, about("Passes over the pairs", ge=1, le=200)] = 10,
+    epochs: Annotated[int, about("Passes over the pairs", ge=1, le=200)] = 6,
     hidden: Annotated[int, about("Units of each LSTM", ge=8, le=1024)] = 256,
     batch: Annotated[int, about("Pairs for each update", ge=1, le=1024)] = 64,
     vocabulary: Annotated[int, about("The most words to know", ge=10, le=100_000)] = 20_000,

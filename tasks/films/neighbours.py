@@ -74,7 +74,7 @@ def slack(width: int) -> float:
     return (width + 2) * 2.0**-23
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"}, nogil=True)
+@njit(cache=True, fastmath={"reassoc", "contract"}, nogil=True)  # type: ignore[untyped-decorator]
 def _exact(x: Any, y: Any, x_mean: float, y_mean: float) -> tuple[float, float]:
     product = square = 0.0
     for k in range(len(x)):
@@ -84,7 +84,7 @@ def _exact(x: Any, y: Any, x_mean: float, y_mean: float) -> tuple[float, float]:
     return product, square
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _insert(scores: Any, films: Any, score: float, film: int) -> Any:
     at = len(scores)
     while at and (score > scores[at - 1] or (score == scores[at - 1] and film < films[at - 1])):
@@ -96,7 +96,7 @@ def _insert(scores: Any, films: Any, score: float, film: int) -> Any:
     return scores[-1]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
 def offer(a: Side, b: Side, rows: Any, columns: Any, matches: Any) -> None:
     """Scores those pairs in float64, and puts each film in the other's lists if it belongs."""
     for at in range(len(rows)):
@@ -110,7 +110,7 @@ def offer(a: Side, b: Side, rows: Any, columns: Any, matches: Any) -> None:
                 b.bars[m, j] = _insert(b.scores[m, j], b.films[m, j], score, a.first + i)
 
 
-@njit(cache=True, fastmath={"contract", "nnan", "nsz"}, nogil=True, error_model="numpy")
+@njit(cache=True, fastmath={"contract", "nnan", "nsz"}, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
 def _screen(
     a: Side, b: Side, i: int, start: int, rough: Any, matches: Any, ruler: Any, cells: Any
 ) -> None:
@@ -142,7 +142,7 @@ def _screen(
 _LAST_BIN, _GRADES, _RUN = np.float32(BINS - 1), len(GRADES), 512
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _scan(
     a: Side, b: Side, top_row: int, rough: Any, terms: Any, postings: Any, ruler: Any, counts: Any
 ) -> None:

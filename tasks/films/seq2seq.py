@@ -19,17 +19,20 @@ Texts = Sequence[NDArray[np.int32]]
 
 
 def padded(texts: Texts, device: torch.device) -> Tensor:
-    # To a multiple of 4, since the CPU library builds and keeps a kernel for each shape.
-    ids = np.zeros((-(-max(1, *map(len, texts)) // 4) * 4, len(texts)), np.int64)
+    longest = max(1, *map(len, texts))
+    grain = 1 << max(0, longest.bit_length() - 5)  # the CPU library keeps a kernel for each shape
+    ids = np.zeros((-(-longest // grain) * grain, len(texts)), np.int64)
     for column, words in enumerate(texts):
         ids[: len(words), column] = words
     return torch.from_numpy(ids).to(device)
 
 
 def pair_batches(ids: Texts, size: int, rng: np.random.Generator) -> list[tuple[Texts, Texts]]:
-    """Of texts about as long as each other, in a random order. Each text precedes its summary."""
+    """Of pairs about as long as each other, in a random order. Each text precedes its summary."""
     texts, summaries = ids[0::2], ids[1::2]
-    order = np.argsort([len(words) for words in texts] + rng.uniform(0, 3, len(texts)))
+    order = np.argsort([len(words) for words in texts] + rng.random(len(texts)))
+    band = size * (1 + len(texts) // (40 * size))  # texts of much the same length
+    order = order[np.lexsort(([len(summaries[at]) for at in order], np.arange(len(order)) // band))]
     buckets = [order[start : start + size] for start in rng.permutation(range(0, len(order), size))]
     return [([texts[at] for at in rows], [summaries[at] for at in rows]) for rows in buckets]
 
@@ -58,6 +61,11 @@ class Encoder(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding(words, width)
         self.forwards, self.backwards = nn.LSTM(width, hidden), nn.LSTM(width, hidden)
+        # Chrono initialisation: units start with memories of 2 to 100 words. Without it the final
+        # state holds only the last few, and the decoder learns to ignore it.
+        for lstm in self.forwards, self.backwards:
+            memory = torch.empty(hidden).uniform_(1, 100).log()
+            lstm.get_parameter("bias_ih_l0").data[: 2 * hidden] = torch.cat([-memory, memory])
 
     @property
     def device(self) -> torch.device:
@@ -109,16 +117,19 @@ class Summariser(nn.Module):
     def __init__(self, words: int, width: int, hidden: int) -> None:
         super().__init__()
         self.encoder = Encoder(words, width, hidden)
-        self.bridge = nn.Linear(2 * hidden, 2 * hidden)
+        self.bridge = nn.Linear(2 * hidden, 3 * hidden)
         self.decoder = nn.LSTM(width, hidden)
-        cutoffs = [cutoff for cutoff in (2000, 8000) if cutoff < words] or [words - 1]
+        cutoffs = [cutoff for cutoff in (800, 3000, 8000) if cutoff < words] or [words - 1]
         self.output = nn.AdaptiveLogSoftmaxWithLoss(hidden, words, cutoffs, 2.0, head_bias=True)
         for layer in (self.output.head, *self.output.tail):  # the softmax itself needs float32
             layer.register_forward_hook(lambda _layer, _input, logits: logits.float())
 
-    def _start(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
-        state, cell = self.bridge(vectors)[None].float().chunk(2, 2)
-        return state.contiguous(), cell.contiguous()
+    def _start(self, vectors: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+        """The decoder's first state, and the subject, which is added to its every output."""
+        scaled = nn.functional.layer_norm(vectors, vectors.shape[1:])
+        scaled = nn.functional.dropout(scaled, 0.2, self.training)
+        state, cell, subject = self.bridge(scaled)[None].float().chunk(3, 2)
+        return (state.contiguous(), cell.contiguous()), subject
 
     def loss(self, pairs: tuple[Texts, Texts]) -> Tensor:
         """With teacher forcing every input is known, so one LSTM call decodes a whole batch."""
@@ -129,22 +140,24 @@ class Summariser(nn.Module):
         # One lookup, because each makes a gradient as large as the whole table.
         embedded = self.encoder.embedding(torch.cat([source.flatten(), given.flatten()]))
         read, fed = embedded.split([source.numel(), given.numel()])
-        vectors = self.encoder.read(read.unflatten(0, source.shape), source)
-        states = self.decoder(fed.unflatten(0, given.shape), self._start(vectors))[0]
+        state, subject = self._start(self.encoder.read(read.unflatten(0, source.shape), source))
+        states = self.decoder(fed.unflatten(0, given.shape), state)[0] + subject
         is_word = target != PAD
-        loss: Tensor = self.output(states[is_word].float(), target[is_word]).loss
-        return loss
+        odds: Tensor = self.output(states[is_word].float(), target[is_word]).output
+        return -odds.sum() / len(texts)  # so that words weigh alike in short and long batches
 
     @torch.inference_mode()
     def summarise(self, texts: Texts, longest: int = 30) -> list[list[int]]:
-        """Greedy decoding that writes no mark and never the same word twice running."""
+        """Greedy decoding that writes no mark, nor either of the two words that it last wrote."""
+        self.eval()
         summaries: list[Any] = [None] * len(texts)
         for rows in by_length(texts):
-            state = self._start(self.encoder([texts[row] for row in rows]))
+            state, subject = self._start(self.encoder([texts[row] for row in rows]))
             steps = [torch.full((len(rows),), GO, device=self.encoder.device)]
             while len(steps) <= longest and not (torch.stack(steps) == EOS).any(0).all():
                 output, state = self.decoder(self.encoder.embedding(steps[-1][None]), state)
-                odds = self.output.log_prob(output[0]).scatter_(1, steps[-1][:, None], -torch.inf)
+                odds = self.output.log_prob((output + subject)[0])
+                odds.scatter_(1, torch.stack(steps[-2:], 1), -torch.inf)
                 odds[:, :EOS] = -torch.inf
                 steps.append(odds.argmax(1))
             for row, words in zip(rows, torch.stack(steps[1:], 1).tolist(), strict=True):

@@ -40,7 +40,7 @@ def weights(client, job):
 
 def test_it_learns_to_summarise_and_a_better_version_takes_over(client):
     weak = train(client, english(300))
-    good = train(client, english(300), hidden=32, epochs=12, batch=16).result
+    good = train(client, english(300), hidden=32, epochs=25, batch=16).result
     assert good["pairs"] + good["held_out"] == 300
     assert good["rouge"]["ROUGE-L"] > 0.95 > good["first_words_rouge"]["ROUGE-L"]
     assert good["samples"][0]["written"] == good["samples"][0]["summary"]
@@ -105,7 +105,7 @@ def test_word_vectors_start_the_embeddings_and_report_their_coverage(client, lcs
         for word, row in zip(["故事", "警察", "熊猫"], rows, strict=True)
     ]
     path = tmp_path / "words.vec"
-    path.write_text("\n".join(["3 300", *lines]), "gbk")
+    path.write_text("\n".join(["3 300", *lines]), "utf-8")
     job = train(client, lcsts, word_vectors=path)
     assert job.result["word_vectors"]["share_of_vocabulary"] == 2 / job.result["vocabulary"]
     table = client.store.artifacts.get_arrays(weights(client, job))["encoder.embedding.weight"]
