@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from nightmill.processes import temporary_worker
@@ -20,6 +21,8 @@ from nightmill.tasks.flow import Job
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from nightmill.scheduler.controls import Schedules
 
 _EVERYTHING = 2**30
 
@@ -38,6 +41,12 @@ class Client:
         self.store = Store(Settings(**settings))
         self.inline = inline
         self.models = Models(self.store)
+
+    @cached_property
+    def schedules(self) -> Schedules:
+        from nightmill.scheduler.controls import Schedules
+
+        return Schedules(self.store)
 
     def kinds(self) -> dict[str, Job]:
         return catalogue.all_jobs(self.store.settings)
@@ -82,6 +91,7 @@ class Client:
 class Handle:
     def __init__(self, client: Client, job_id: str) -> None:
         self.id = job_id
+        self.artifacts = client.store.artifacts
         self._client, self._db = client, client.store.db
 
     def __repr__(self) -> str:

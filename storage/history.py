@@ -135,3 +135,16 @@ def metrics(session: Session, job_id: str) -> dict[str, list[tuple[float, float 
     for series, x, value in session.all(query, id=job_id):
         curves.setdefault(series, []).append((x, value))
     return curves
+
+
+def gauges(session: Session) -> dict[str, Sequence[Row]]:
+    """Counts for monitoring. Chunk times are those of the newest 10,000 chunks."""
+    queries = {
+        "jobs": "SELECT state, count(*) FROM jobs GROUP BY state",
+        "waiting": "SELECT queue, count(*) FROM chunks WHERE state = 'waiting' GROUP BY queue",
+        "in_flight": "SELECT queue, count(*) FROM chunks WHERE deadline > 0 GROUP BY queue",
+        "steps": """SELECT step, sum(failures) AS failures, count(commit_number) AS done,
+                   sum(finished_at - started_at) FILTER (WHERE commit_number > 0) AS seconds
+               FROM (SELECT * FROM chunks ORDER BY id DESC LIMIT 10000) AS newest GROUP BY step""",
+    }
+    return {name: session.all(query) for name, query in queries.items()}

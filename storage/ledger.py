@@ -30,7 +30,7 @@ class Refused(Exception):
 class NewJob:
     job: str
     params: str
-    code_version: str
+    code_version: str  # empty for a job that was refused
     name: str = "default"
     queue: str = "default"
     priority: int = 0
@@ -274,6 +274,11 @@ def retry(db: Database, job_id: str) -> None:
         job = _lock(session, job_id)
         if job.state not in ("failed", "cancelled"):
             raise DataError(f"Job {job_id} is {job.state}; only a failed or cancelled one retries.")
+        if not job.code_version:
+            raise DataError(
+                f"Job {job_id} was refused at its due time, so it has no input to work on. "
+                "Mend the cause, then use `nightmill schedules backfill` or `run`."
+            )
         session.run(
             "DELETE FROM chunks WHERE job_id = :id AND state IN ('failed', 'cancelled')", id=job_id
         )
@@ -313,7 +318,7 @@ def _identity(chunk: Row) -> dict[str, Any]:
 
 def _lock(session: Session, job_id: str) -> Row:
     lock = "" if session.is_sqlite else "FOR NO KEY UPDATE"
-    columns = "id, state, queue, priority, commits, error"
+    columns = "id, state, queue, priority, commits, error, code_version"
     (job,) = session.all(f"SELECT {columns} FROM jobs WHERE id = :id {lock}", id=job_id)
     return job
 

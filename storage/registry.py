@@ -1,12 +1,14 @@
 """Model versions by family and name, and which of them is the champion."""
 
 import json
+import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
 from nightmill.storage.artifacts import REFERENCE
 from nightmill.storage.database import Row, Session
 from nightmill.storage.errors import DataError, NotFound, near_match
+from nightmill.storage.history import timestamp
 
 _OF = "family = :family AND name = :name"
 
@@ -87,13 +89,12 @@ def listing(session: Session, limit: int = 2**30, offset: int = 0) -> list[dict[
         row._asdict()
         | {"params": json.loads(row.params), "metrics": json.loads(row.metrics)}
         | {"champion": bool(row.champion), "held": bool(row.held)}
+        | {"created_at": timestamp(row.created_at)}
         for row in rows
     ]
 
 
 def promote_command(family: str, name: str, version: int) -> str:
-    import shlex
-
     return f"nightmill models promote {version} --family {family} --name {shlex.quote(name)}"
 
 
@@ -202,3 +203,15 @@ def challenger(session: Session, family: str, name: str) -> tuple[int, float] | 
     query = f"SELECT version, share FROM models WHERE {_OF} AND share > 0"
     row = session.first(query, family=family, name=name)
     return (row.version, row.share) if row else None
+
+
+def in_service(session: Session, family: str, name: str) -> list[tuple[int, float]]:
+    """The champion's version, then any challenger's with its share. One query, for each request."""
+    rows = session.all(
+        f"""SELECT version, share FROM models WHERE {_OF}
+            AND (share > 0 OR reign = (SELECT max(reign) FROM models WHERE {_OF}))
+            ORDER BY share""",
+        family=family,
+        name=name,
+    )
+    return [(version, share) for version, share in rows]

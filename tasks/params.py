@@ -99,6 +99,10 @@ def is_list(field: FieldInfo) -> bool:
     return any(kind in (list, tuple, Sequence) for kind in kinds)
 
 
+def is_mapping(field: FieldInfo) -> bool:
+    return any(dict in (kind, get_origin(kind)) for kind in alternatives(field))
+
+
 def inputs_of(job: Job) -> dict[str, type]:
     """The parameters that are a `Table` or a `File`."""
     fields = model_of(job).model_fields.items()

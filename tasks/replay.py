@@ -111,12 +111,15 @@ class Replay:
         """Takes the results since the last call; gives the calls now awaited and their barriers."""
         self._results.update(results)
         wanted = self._run.advance(results)
-        dice, profiler = random.getstate(), sys.getprofile()
-        sys.setprofile(self._watch_for_clocks)
-        try:
+        dice = random.getstate()
+        if sys.getprofile():  # someone is profiling, and the hook is theirs
             again = self._twin.advance(results)
-        finally:
-            sys.setprofile(profiler)
+        else:
+            sys.setprofile(self._watch_for_clocks)
+            try:
+                again = self._twin.advance(results)
+            finally:
+                sys.setprofile(None)
         if self._clock:
             raise _impure(f"reads the clock with {self._clock}()")
         if random.getstate() != dice:

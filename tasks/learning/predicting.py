@@ -36,14 +36,19 @@ class Scorer(Protocol):
         """Output columns. Each record gives the same number of consecutive rows, usually one."""
 
 
+def new_scorer(family: str, payload: dict[str, Any], store: Artifacts) -> Scorer:
+    scorer: type[Scorer] = importlib.import_module(f"nightmill.tasks.{family}.scorer").Scorer
+    return scorer(payload, store)
+
+
 def load_scorer(model: Model, store: Artifacts) -> Scorer:
+    """Kept between a job's chunks."""
     return _cached_scorer(model.family, _PAYLOAD.dumps(model.payload), store)
 
 
 @lru_cache(maxsize=2)
 def _cached_scorer(family: str, payload: str, store: Artifacts) -> Scorer:
-    scorer: type[Scorer] = importlib.import_module(f"nightmill.tasks.{family}.scorer").Scorer
-    return scorer(_PAYLOAD.loads(payload), store)
+    return new_scorer(family, _PAYLOAD.loads(payload), store)
 
 
 def check_columns(family: str, data: Table, version: int | None) -> None:

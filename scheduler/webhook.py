@@ -1,0 +1,62 @@
+"""Posts a job's failure, or its success if asked, to the configured URL."""
+
+import json
+import urllib.request
+from http.client import HTTPException
+from typing import Any
+
+from nightmill.scheduler import schedules
+from nightmill.storage import history, ledger, schedule_state
+from nightmill.storage.store import Store
+
+_TRIES = 12  # doubling from 2 s, about two hours in all
+_TIMEOUT_SECONDS = 10
+_STALE_SECONDS = 86_400  # a webhook that is set up today is not told of last month
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """urllib would follow one with an empty GET, and the notice would pass for delivered."""
+
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+def deliver(store: Store) -> int:
+    """Gives the number of ended jobs that it looked at."""
+    webhook = store.settings.read_config().get("webhook", {})
+    eager = [
+        n for n, s in schedules.load(store.settings).items() if getattr(s, "notify_success", 0)
+    ]
+    with store.db.write() as session:
+        notices = schedule_state.claim_notices(session, hold=12 * _TIMEOUT_SECONDS)
+    for notice in notices:
+        wants_success = webhook.get("on_success") or notice.schedule in eager
+        is_wanted = notice.state == "failed" or (notice.state == "succeeded" and wants_success)
+        problem = None
+        if is_wanted and webhook.get("url") and notice.age < _STALE_SECONDS:
+            with store.db.read() as session:
+                job = history.summary(session, notice.id)
+            problem = _post(webhook["url"], job)
+        again_in = 2.0**notice.notify_tries if problem and notice.notify_tries < _TRIES else None
+        with store.db.write() as session:
+            schedule_state.settle_notice(session, notice.id, again_in)
+            if problem:
+                then = f"trying again in {again_in:.0f} s" if again_in else "giving up"
+                ledger.log(session, notice.id, f"The webhook failed: {problem} ({then})", "warning")
+    return len(notices)
+
+
+def _post(url: str, job: dict[str, Any]) -> str | None:
+    """Says what went wrong without the URL, which often holds a secret."""
+    keys = ("id", "job", "name", "state", "error", "schedule", "as_of", "finished_at")
+    body = {key: job[key] for key in keys} | {"text": f"{job['job']} {job['id']} {job['state']}"}
+    try:
+        request = urllib.request.Request(
+            url, json.dumps(body).encode(), {"Content-Type": "application/json"}
+        )
+        urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
+    except OSError as error:
+        return str(error)
+    except (ValueError, HTTPException) as error:
+        return type(error).__name__
+    return None
