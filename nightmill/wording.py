@@ -1,6 +1,7 @@
 """Phrases that the terminal and the pages share."""
 
 import math
+from datetime import datetime
 from typing import Any
 
 
@@ -22,3 +23,28 @@ def reading_lines(reading: dict[str, Any]) -> list[str]:
     if cells := sum(sum(counts.values()) for counts in reading["cells"].values()):
         lines.append(f"Cells that were missing or filled: {cells:,}.")
     return lines
+
+
+def local_time(stamp: str | None) -> str:
+    return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}" if stamp else ""
+
+
+def parameter(value: Any) -> str:
+    """An input shows as its files' names and hashes."""
+    if isinstance(value, dict) and (value.keys() >= {"files", "query"} or "artifact" in value):
+        files = [f"{f['name']} ({f['artifact'][:19]})" for f in value.get("files", [value])]
+        return ", ".join(files) or str(value["query"]["sql"])
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return "" if value is None else str(value)
+
+
+def role(model: dict[str, Any]) -> str:
+    if model["champion"]:
+        return "champion, held" if model["held"] else "champion"
+    return f"challenger, {model['share']:.0%} of traffic" if model["share"] else "challenger"
+
+
+def scores(model: dict[str, Any]) -> str:
+    plain = {k: v for k, v in model["metrics"].items() if not isinstance(v, dict | list)}
+    return ", ".join([f"{key} {number(value)}" for key, value in plain.items()][:4])

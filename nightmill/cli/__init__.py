@@ -27,10 +27,18 @@ _COMMANDS = {
     "cancel": ("jobs:cancel", "Stop a job and its running chunks."),
     "retry": ("jobs:retry", "Run a failed or cancelled job again, keeping its finished chunks."),
     "export": ("jobs:export", "Write a result table as CSV, xlsx or Parquet."),
+    "report": ("jobs:report", "Write a job's page as one offline HTML file."),
     "models": ("models:app", "List, promote, roll back and challenge models."),
+    "schedules": ("schedules:app", "List, pause, resume, run and backfill schedules."),
     "up": ("services:up", "Workers, beat, Flower and the web server together."),
     "worker": ("services:worker", "Run chunks."),
     "flower": ("services:flower", "Watch chunks and workers in Flower."),
+    "beat": ("services:beat", "Launch schedules, call the webhook and run the daily gc."),
+    "web": ("services:web", "The dashboard, HTTP API and model server."),
+    "demo": ("services:demo", "Run every family on generated data."),
+    "gc": ("upkeep:gc", "Remove old chunks, logs and unreferenced artifacts."),
+    "doctor": ("upkeep:doctor", "Check the installation and say how to mend it."),
+    "migrate": ("upkeep:migrate", "Create or upgrade the database now, and not on first use."),
 }
 for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
     app.command(f"nightmill.cli.{target}", name=name, help=summary, sort_key=order)

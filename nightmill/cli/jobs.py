@@ -11,6 +11,7 @@ from nightmill.cli import display
 from nightmill.client import Client, Handle, JobFailed
 from nightmill.storage.settings import Settings
 from nightmill.tasks import catalogue
+from nightmill.wording import local_time, parameter
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
@@ -51,7 +52,7 @@ def _chunks(job: dict[str, Any]) -> str:
 
 
 def _submitted(job: dict[str, Any]) -> str:
-    return display.local_time(job["submitted_at"])
+    return local_time(job["submitted_at"])
 
 
 def show(id: str, *, json: bool = False) -> None:
@@ -64,11 +65,8 @@ def show(id: str, *, json: bool = False) -> None:
         versions = ", ".join(job["code_versions"])
         display.say(f"Name {job['name']}, submitted {_submitted(job)}, code {versions}")
         for key, value in job["params"].items():
-            if isinstance(value, dict) and ("files" in value or "artifact" in value):
-                files = [f"{f['name']} ({f['artifact'][:19]})" for f in value.get("files", [value])]
-                value = ", ".join(files) or value["query"]["sql"]
-            if value not in (None, []):
-                display.say(f"  {key}: {value}")
+            if shown := parameter(value):
+                display.say(f"  {key}: {shown}")
         display.print_outcome(handle, job)
     sys.exit(job["state"] in ("failed", "cancelled"))
 
@@ -125,7 +123,7 @@ def logs(id: str, *, json: bool = False) -> None:
         display.print_json(lines)
         return
     for line in lines:
-        display.say(f"{display.local_time(line['at'])} {line['level']:7} {line['message']}")
+        display.say(f"{local_time(line['at'])} {line['level']:7} {line['message']}")
 
 
 def cancel(id: str, *, json: bool = False) -> None:
@@ -155,3 +153,10 @@ def export(id: str, table: str, *, out: Path | None = None) -> None:
             write(frame, out.suffix.lower().lstrip("."), file)
         draft.replace(out)
     print(f"Wrote {len(frame):,} rows to {out}", file=sys.stderr)
+
+
+def report(id: str, *, out: Path) -> None:
+    from nightmill.web.report import offline_page
+
+    out.write_text(offline_page(Client().job(id)), encoding="utf-8")
+    print(f"Wrote {out}", file=sys.stderr)

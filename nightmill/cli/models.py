@@ -5,8 +5,7 @@ from cyclopts import App
 from nightmill.cli import display
 from nightmill.client import Client
 from nightmill.storage.errors import DataError
-from nightmill.storage.history import timestamp
-from nightmill.wording import number
+from nightmill.wording import local_time, role, scores
 
 app = App(name="models", help="List, promote, roll back and challenge models.")
 
@@ -17,18 +16,16 @@ def listing(*, json: bool = False) -> None:
     if json:
         display.print_json(models)
         return
-    rows = []
-    for model in models:
-        role = "champion" if model["champion"] else "challenger"
-        role += ", held" if model["held"] else f", {model['share']:.0%}" if model["share"] else ""
-        scores = [
-            f"{k} {number(v)}"
-            for k, v in model["metrics"].items()
-            if not isinstance(v, dict | list)
+    rows = (
+        [
+            *(m[key] for key in ("family", "name", "version")),
+            role(m),
+            scores(m),
+            m["job_id"],
+            local_time(m["created_at"]),
         ]
-        created = display.local_time(timestamp(model["created_at"]))
-        identity = [model[key] for key in ("family", "name", "version")]
-        rows.append([*identity, role, ", ".join(scores[:4]), model["job_id"], created])
+        for m in models
+    )
     display.print_table(["family", "name", "version", "role", "metrics", "job", "created"], rows)
 
 

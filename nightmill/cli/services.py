@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from nightmill import processes
@@ -49,6 +50,31 @@ def flower(*, port: int = 5555, host: str = LOOPBACK) -> None:
     )
 
 
+def beat() -> None:
+    from nightmill.scheduler.beat import serve
+
+    serve(Settings())
+
+
+def web(*, port: int = 8000, host: str = LOOPBACK) -> None:
+    import uvicorn
+
+    from nightmill.client import Client
+    from nightmill.web.app import create_app
+
+    client = Client()
+    app = create_app(client)
+    print(f"Dashboard: http://{host}:{port} ({_token_place(client.store.settings)})", flush=True)
+    uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=3)
+
+
+def demo(*, folder: Path = Path("nightmill-demo")) -> None:
+    """Run every family on generated data. Inputs, database and reports go into FOLDER."""
+    from nightmill.demo import run_demo
+
+    run_demo(folder.absolute())
+
+
 def _token_place(settings: Settings) -> str:
     place = "NIGHTMILL_TOKEN" if settings.token else settings.home / "token"
     return f"the password is in {place}"
@@ -63,6 +89,8 @@ def up(*, port: int = 8000, flower_port: int = 5555, host: str = LOOPBACK) -> No
         environment["NIGHTMILL_FLOWER_URL"] = f"http://{host}:{flower_port}"
     commands = [
         ("worker",),
+        ("beat",),
+        ("web", f"--port={port}", f"--host={host}"),
         ("flower", f"--port={flower_port}", f"--host={host}"),
     ]
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

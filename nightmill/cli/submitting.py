@@ -67,7 +67,7 @@ def _parse(command: str, job: Job, tokens: tuple[str, ...]) -> dict[str, Any]:
             how = {"action": argparse.BooleanOptionalAction if field.default else "store_true"}
         elif name in inputs or params.is_list(field):  # a shell may have expanded a glob
             how |= {"action": "extend", "nargs": "+"}
-        elif any(dict in (kind, get_origin(kind)) for kind in kinds):
+        elif params.is_mapping(field):
             how |= {"type": json.loads, "metavar": "JSON"}
         group = parser if name in own else shared
         group.add_argument(params.option(name), dest=name, help=_help(field), **how)

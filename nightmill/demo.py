@@ -1,0 +1,58 @@
+"""`nightmill demo`: every family on generated data, in a home of its own."""
+
+import importlib
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from nightmill import processes
+from nightmill.client import Client, Handle
+from nightmill.storage.settings import EMBEDDED_BROKER
+from nightmill.tasks.catalogue import FAMILIES
+from nightmill.web.report import offline_page
+
+
+def family_jobs(family: str, folder: Path, scale: int = 1) -> list[tuple[str, dict[str, Any]]]:
+    """Writes a family's generated inputs, and gives the jobs to run on them in order."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return list(importlib.import_module(f"nightmill.tasks.{family}.demo").jobs(folder, scale))
+
+
+def run_demo(folder: Path) -> None:
+    print(f"All data in this demo is generated, and none of it is real. It is kept in {folder}")
+    own = {"database_url": "", "artifact_url": "", "broker_url": EMBEDDED_BROKER, "config": Path()}
+    client = Client(home=folder / "home", jobs="", **own)  # type: ignore[arg-type]
+    (folder / "reports").mkdir(exist_ok=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    worker = processes.start("nightmill", "worker", environment=client.store.settings.environment())
+    plans = {family: family_jobs(family, folder / "data") for family in FAMILIES}
+    running: dict[str, Handle] = {}
+    reports, has_failed = [], False
+    try:
+        while any(plans.values()) or running:
+            for family, plan in plans.items():
+                if family not in running and plan:
+                    kind, params = plan.pop(0)
+                    running[family] = client.submit(kind, **params)
+            time.sleep(0.1)
+            for family, handle in list(running.items()):
+                if (job := handle.summary())["finished_at"]:
+                    del running[family]
+                    answer = (handle.report() or {"answer": [job["error"]]})["answer"][0]
+                    print(f"\n{job['job']} {job['state']}. {answer}", flush=True)
+                    reports.append(folder / "reports" / f"{job['job']}-{handle.id}.html")
+                    reports[-1].write_text(offline_page(handle), encoding="utf-8")
+                    has_failed |= job["state"] != "succeeded"
+            if worker.poll() is not None:
+                sys.exit("The demo's worker stopped.")
+    except KeyboardInterrupt:
+        for handle in running.values():
+            handle.cancel()
+        sys.exit(130)
+    finally:
+        processes.stop(worker)
+    print(f"\nBrowse these jobs: NIGHTMILL_HOME={folder / 'home'} {sys.argv[0]} web")
+    print("Reports on the generated data:", *sorted(reports), sep="\n  ")
+    sys.exit(has_failed)

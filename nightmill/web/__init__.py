@@ -1,0 +1,1 @@
+"""Reports, the dashboard, the HTTP API and the model server."""

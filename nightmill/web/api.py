@@ -1,0 +1,234 @@
+"""The HTTP API. Lists take `limit` and `offset`."""
+
+import io
+import json
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse, JSONResponse
+from pydantic import BaseModel, Field
+
+from nightmill.client import Client, Handle
+from nightmill.storage import export
+from nightmill.tasks import params
+from nightmill.web import submitting
+from nightmill.web.report import offline_page
+
+Record = dict[str, Any]
+router = APIRouter(prefix="/api")
+
+
+async def _client(request: Request) -> Client:
+    client: Client = request.app.state.client
+    return client
+
+
+Mill = Annotated[Client, Depends(_client)]
+Version = Annotated[int, Query(ge=1, lt=2**31)]
+
+
+def _handle(id: str, client: Mill) -> Handle:
+    return client.job(id)
+
+
+@dataclass
+class _Paging:
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100
+    offset: Annotated[int, Query(ge=0, le=2**30)] = 0
+
+    def of(self, items: list[Record]) -> list[Record]:
+        return items[self.offset : self.offset + self.limit]
+
+
+TheJob = Annotated[Handle, Depends(_handle)]
+Paging = Annotated[_Paging, Depends()]
+
+
+@router.get("/kinds")
+def list_kinds(client: Mill, paging: Paging) -> list[Record]:
+    """Job kinds, each with the JSON Schema of its parameters."""
+    kinds = [
+        {"job": kind, "summary": job.summary, "params": params.model_of(job).model_json_schema()}
+        for kind, job in client.kinds().items()
+    ]
+    return paging.of(kinds)
+
+
+@router.get("/jobs")
+def list_jobs(
+    client: Mill,
+    paging: Paging,
+    state: str | None = None,
+    job: str | None = None,
+    name: str | None = None,
+    schedule: str | None = None,
+) -> list[Record]:
+    """Newest first."""
+    return client.jobs(
+        paging.limit, paging.offset, state=state, job=job, name=name, schedule=schedule
+    )
+
+
+_SUBMISSION = {"schema": submitting.Submission.model_json_schema()}
+_BODIES = {"application/json": _SUBMISSION, "multipart/form-data": _SUBMISSION}
+
+
+@router.post("/jobs", status_code=201, openapi_extra={"requestBody": {"content": _BODIES}})
+async def submit_job(client: Mill, request: Request) -> Record:
+    """JSON with `job` and `params`, or a form with `job`, a field for each parameter, and files."""
+    key = request.headers.get("idempotency-key")
+    extra = {"idempotency_key": key} if key else {}
+    if "form" in request.headers.get("content-type", ""):
+        async with request.form() as form:
+            handle = await run_in_threadpool(submitting.from_form, client, form, extra)
+    else:
+        handle = await run_in_threadpool(submitting.from_json, client, await request.body(), extra)
+    return await run_in_threadpool(handle.details)
+
+
+@router.get("/jobs/{id}")
+def show_job(job: TheJob) -> Record:
+    """State, progress, parameters and result."""
+    return job.details()
+
+
+@router.post("/jobs/{id}/cancel")
+def cancel_job(job: TheJob) -> Record:
+    return job.cancel().details()
+
+
+@router.post("/jobs/{id}/retry")
+def retry_job(job: TheJob) -> Record:
+    """Finished chunks are kept."""
+    return job.retry().details()
+
+
+@router.get("/jobs/{id}/logs")
+def list_logs(job: TheJob, paging: Paging) -> list[Record]:
+    return job.logs(paging.limit, paging.offset)
+
+
+@router.get("/jobs/{id}/chunks")
+def list_chunks(job: TheJob, paging: Paging) -> list[Record]:
+    return job.chunks(paging.limit, paging.offset)
+
+
+@router.get("/jobs/{id}/metrics")
+def show_curves(job: TheJob) -> Record:
+    """Each curve as [x, value] pairs."""
+    return job.metrics()
+
+
+@router.get("/jobs/{id}/report", response_class=HTMLResponse)
+def download_report(job: TheJob) -> Response:
+    """The job's page as one offline file."""
+    return _download(offline_page(job).encode(), f"report-{job.id}.html", "text/html")
+
+
+@router.get("/jobs/{id}/tables/{table}")
+def list_rows(job: TheJob, table: str, paging: Paging) -> list[Record]:
+    frame = job.table(table, paging.offset, paging.limit)
+    rows: list[Record] = json.loads(
+        frame.to_json(orient="records", date_format="iso", double_precision=15)
+    )
+    return rows
+
+
+@router.get("/jobs/{id}/tables/{table}/download", response_class=Response)
+def download_table(
+    job: TheJob, table: str, format: Literal["csv", "xlsx", "parquet"] = "csv"
+) -> Response:
+    out = io.BytesIO()
+    export.write(job.table(table), format, out)
+    kind = "text/csv" if format == "csv" else "application/octet-stream"
+    return _download(out.getvalue(), f"{table}-{job.id}.{format}", kind)
+
+
+def _download(content: bytes, name: str, kind: str) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{quote(name)}"'}
+    return Response(content, media_type=kind, headers=headers)
+
+
+@router.get("/workers")
+def list_workers(client: Mill, paging: Paging) -> list[Record]:
+    """Live workers, once for each queue that they serve."""
+    return paging.of(client.workers())
+
+
+@router.get("/models")
+def list_models(client: Mill, paging: Paging) -> list[Record]:
+    return client.models.list(paging.limit, paging.offset)
+
+
+class Scoring(BaseModel):
+    records: list[Record] = Field(min_length=1, max_length=10_000)
+    key: str | None = Field(None, description="The field that assigns records to a challenger")
+    version: int | None = Field(None, ge=1, lt=2**31, description="The champion by default")
+    click_value: float | None = Field(None, ge=0, description="For CTR bids")
+
+
+@router.post("/models/{family}/{name}/predict")
+def predict(family: str, name: str, body: Scoring, request: Request) -> Response:
+    """Scores `records`. Each prediction names its `model_version`."""
+    options = (
+        {"click_value": body.click_value}
+        if family == "ctr" and body.click_value is not None
+        else {}
+    )
+    server = request.app.state.model_server
+    return JSONResponse(
+        {"predictions": server.predict(family, name, body.records, body.key, body.version, options)}
+    )
+
+
+@router.post("/models/{family}/{name}/promote", status_code=204)
+def promote_model(client: Mill, family: str, name: str, version: Version) -> None:
+    client.models.promote(family, version, name)
+
+
+@router.post("/models/{family}/{name}/rollback")
+def roll_back_model(client: Mill, family: str, name: str) -> Record:
+    """The earlier champion returns, and is held until `release`."""
+    return {"version": client.models.rollback(family, name)}
+
+
+@router.post("/models/{family}/{name}/release", status_code=204)
+def release_model(client: Mill, family: str, name: str) -> None:
+    client.models.release(family, name)
+
+
+@router.post("/models/{family}/{name}/challenge", status_code=204)
+def challenge_model(client: Mill, family: str, name: str, version: Version, share: float) -> None:
+    """Gives a version a share of the traffic. A share of 0 ends the test."""
+    client.models.challenge(family, version, share, name)
+
+
+@router.get("/schedules")
+def list_schedules(client: Mill, paging: Paging) -> list[Record]:
+    return paging.of(client.schedules.list())
+
+
+@router.post("/schedules/{name:path}/pause", status_code=204)
+def pause_schedule(client: Mill, name: str) -> None:
+    client.schedules.pause(name)
+
+
+@router.post("/schedules/{name:path}/resume", status_code=204)
+def resume_schedule(client: Mill, name: str) -> None:
+    client.schedules.resume(name)
+
+
+@router.post("/schedules/{name:path}/run", status_code=201)
+def run_schedule(client: Mill, name: str) -> Record:
+    return {"jobs": client.schedules.run_now(name)}
+
+
+@router.post("/schedules/{name:path}/backfill")
+def backfill_schedule(
+    client: Mill, name: str, start: str, end: str, dry_run: bool = False
+) -> list[Record]:
+    """Runs each due time from `start` to `end` that has no run, or a failed one."""
+    return client.schedules.backfill(name, start, end, dry_run)

@@ -1,0 +1,71 @@
+"""Puts the web server together."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from nightmill.client import Client
+from nightmill.storage.database import Unreachable
+from nightmill.storage.errors import DataError, NightmillError, NotFound, without_passwords
+from nightmill.web import api, pages, report
+from nightmill.web.guard import Guard
+from nightmill.web.monitoring import Collector
+from nightmill.web.serving import ModelServer
+
+
+def create_app(client: Client) -> FastAPI:
+    settings = client.store.settings
+    app = FastAPI(title="nightmill", version=version("nightmill"), docs_url=None, redoc_url=None)
+    app.state.client, app.state.token = client, settings.login_token()
+    app.state.model_server = ModelServer(client.store)
+    app.add_middleware(Guard, token=app.state.token, upload_limit_mb=settings.upload_limit_mb)
+    for kind in (NightmillError, HTTPException, RequestValidationError, *Unreachable):
+        app.add_exception_handler(kind, _explain)
+    app.include_router(api.router)
+    app.include_router(pages.router)
+
+    @app.get("/healthz")
+    def health() -> dict[str, str]:
+        """Needs no token. 503 while the database is away."""
+        client.workers()
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response)
+    def prometheus_metrics() -> Response:
+        return Response(generate_latest(Collector(client)), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/static/plotly.js", include_in_schema=False)
+    def chart_library() -> Response:
+        return FileResponse(
+            report.chart_library(), headers={"Cache-Control": "private, max-age=86400"}
+        )
+
+    app.mount("/static", StaticFiles(directory=report.STATIC))
+    spec: dict[str, Any] = app.openapi()  # FastAPI keeps this dictionary and serves it
+    spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    spec["security"] = [{"token": []}]
+    return app
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif isinstance(error, RequestValidationError):
+        problems = (f"{'.'.join(map(str, p['loc']))}: {p['msg']}." for p in error.errors())
+        status, message = 422, " ".join(problems)
+    elif isinstance(error, NightmillError):
+        status = (
+            404 if isinstance(error, NotFound) else 422 if isinstance(error, DataError) else 503
+        )
+        message = without_passwords(str(error))
+    else:
+        status, message = 503, "The database is not answering."
+    if "text/html" in request.headers.get("accept", ""):
+        return pages.render(request, "error.html", status, message=message)
+    return JSONResponse({"error": message}, status)

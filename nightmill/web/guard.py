@@ -1,0 +1,93 @@
+"""Lets in only callers with the token or a login, and limits what they can send."""
+
+import hashlib
+import hmac
+import time
+from urllib.parse import urlsplit
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+COOKIE = "nightmill_login"
+LOGIN_SECONDS = 7 * 86_400
+_OPEN = ("/healthz", "/login")
+_SMALL_BODY = 16 * 2**20  # for anything but an upload
+_HEADERS = [
+    (
+        b"content-security-policy",
+        b"default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+        b"frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
+    ),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+]
+
+
+def matches(given: str, wanted: str) -> bool:
+    return hmac.compare_digest(given.encode(), wanted.encode())
+
+
+def login_cookie(token: str, expires: str) -> str:
+    """Signed, so that the browser never stores the token itself."""
+    return f"{expires}.{hmac.new(token.encode(), expires.encode(), hashlib.sha256).hexdigest()}"
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str, upload_limit_mb: int) -> None:
+        self._app, self._token, self._upload_limit = app, token, upload_limit_mb * 2**20
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request, received = Request(scope), 0
+        is_upload = scope["path"] == "/api/jobs"
+        limit = self._upload_limit if is_upload else min(_SMALL_BODY, self._upload_limit)
+        too_large = f"The request is over the limit of {limit >> 20} MB."
+
+        async def limited() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > limit:
+                raise HTTPException(413, too_large)
+            return message
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_HEADERS]
+            await send(message)
+
+        answer: ASGIApp | None = self._refusal(request)
+        if answer is None and int(request.headers.get("content-length", 0)) > limit:
+            answer = JSONResponse({"error": too_large}, 413)
+        return await (answer or self._app)(scope, limited, with_headers)
+
+    def _refusal(self, request: Request) -> Response | None:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and matches(given.strip(), self._token):
+            return None
+        path = request.scope["path"]
+        if path not in _OPEN and not self._is_logged_in(request):
+            if "text/html" in request.headers.get("accept", "") and not path.startswith("/api/"):
+                return RedirectResponse("/login", 303)
+            advice = {"error": "Send the token as `Authorization: Bearer TOKEN`."}
+            return JSONResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
+        if request.method not in ("GET", "HEAD") and not _is_same_origin(request, path in _OPEN):
+            return JSONResponse({"error": "The request came from another site."}, 403)
+        return None
+
+    def _is_logged_in(self, request: Request) -> bool:
+        cookie = request.cookies.get(COOKIE, "")
+        expires = cookie.partition(".")[0]
+        return matches(cookie, login_cookie(self._token, expires)) and int(expires) > time.time()
+
+
+def _is_same_origin(request: Request, if_unsaid: bool) -> bool:
+    """SameSite cookies are not enough: another port of this host counts as the same site."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    if origin := request.headers.get("origin"):
+        return urlsplit(origin).netloc == request.headers.get("host")
+    return if_unsaid

@@ -1,0 +1,85 @@
+"""A job's page: the answer, then pictures, then how the data was read."""
+
+import json
+from dataclasses import asdict
+from datetime import datetime
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader
+
+from nightmill.client import Handle
+from nightmill.tasks.outcome import Chart, Series
+from nightmill.web import charts
+from nightmill.wording import local_time, number, parameter, reading_lines, role, scores
+
+STATIC = Path(__file__).with_name("static")
+templates = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.policies["json.dumps_kwargs"] = {"ensure_ascii": False}
+
+
+def _took(job: dict[str, Any]) -> str:
+    if not (job["started_at"] and job["finished_at"]):
+        return ""
+    span = datetime.fromisoformat(job["finished_at"]) - datetime.fromisoformat(job["started_at"])
+    seconds = span.total_seconds()
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+templates.filters |= {
+    "number": number,
+    "time": local_time,
+    "took": _took,
+    "parameter": parameter,
+    "reading_lines": reading_lines,
+    "role": role,
+    "scores": scores,
+    "figure": charts.figure,
+}
+
+
+def chart_library() -> Path:
+    """The script that the plotly package ships, found without importing the package."""
+    spec = find_spec("plotly")
+    assert spec and spec.origin
+    return Path(spec.origin).parent / "package_data" / "plotly.min.js"
+
+
+def content(handle: Handle) -> dict[str, Any]:
+    """What the report template needs."""
+    job, report = handle.details(), handle.report()
+    result = job["result"] if isinstance(job["result"], dict) else {}
+    curves = {} if report else handle.metrics()
+    sections = report["sections"] if report else [_curve(*item) for item in curves.items()]
+    for section in sections:
+        if section["kind"] == "Lookup":
+            section["entries"] = handle.artifacts.get_json(section["entries"])
+    is_plain = report is None and job["result"] is not None
+    return {
+        "job": job,
+        "answer": report["answer"] if report else [],
+        "plain_result": json.dumps(job["result"], ensure_ascii=False, indent=2) if is_plain else "",
+        "sections": sections,
+        "readings": result.get("reading", []) if report else [],
+        "model": result.get("model") if report and isinstance(result.get("model"), dict) else None,
+    }
+
+
+def _curve(name: str, points: list[tuple[float, float | None]]) -> dict[str, Any]:
+    x, y = zip(*points, strict=True)
+    return {"kind": "Chart"} | asdict(Chart(name, [Series(name, x, y)]))
+
+
+def offline_page(handle: Handle) -> str:
+    own = (STATIC / "report.js").read_text("utf-8")
+    scripts = [chart_library().read_text("utf-8"), own]
+    style = (STATIC / "style.css").read_text("utf-8")
+    return templates.get_template("offline.html").render(
+        content(handle), scripts=scripts, style=style
+    )

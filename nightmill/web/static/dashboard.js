@@ -1,0 +1,43 @@
+// Sends forms and buttons to the API, and keeps the part marked data-live up to date.
+"use strict";
+
+async function post(button, url, body) {
+  const problem = document.getElementById("problem");
+  problem.hidden = button.disabled = true;
+  try {
+    const response = await fetch(url, { method: "POST", body });
+    const answer = response.status === 204 ? {} : await response.json();
+    if (response.ok) return answer;
+    problem.textContent = answer.error;
+  } catch {
+    problem.textContent = "The server did not answer, or the upload was too large.";
+  }
+  problem.hidden = button.disabled = false;
+}
+
+document.addEventListener("click", async ({ target }) => {
+  if (target.dataset.post && (await post(target, target.dataset.post))) location.reload();
+});
+
+document.getElementById("submission")?.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const job = await post(event.submitter, "/api/jobs", new FormData(event.target));
+  if (job) location.assign(`/jobs/${job.id}`);
+});
+
+async function refresh(last) {
+  const live = document.querySelector("[data-live]");
+  if (!live) return;
+  const response = document.hidden ? null : await fetch(location.href).catch(() => null);
+  const text = response?.ok ? await response.text() : last;
+  if (text !== last) {
+    const fresh = new DOMParser().parseFromString(text, "text/html").querySelector("[data-live]");
+    if (!fresh) return location.reload();
+    live.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
+    live.replaceWith(fresh);
+    document.dispatchEvent(new Event("refreshed"));
+  }
+  setTimeout(refresh, 1500, text);
+}
+
+setTimeout(refresh, 1000);
