@@ -115,8 +115,9 @@ def each_model(mill):
 def analyses(mill):
     client = mill.client(inline=True)
     log = real_file("ctr/ab_log.csv")
-    p_value = client.submit("ctr.abtest", data=log, label="click", arm="policy").wait().result
-    assert round(p_value := p_value["p_value"], 4) == 0.0315
+    test = client.submit("ctr.abtest", data=log, label="click", arm="policy").wait()
+    p_value = test.result["p_value"]
+    assert round(p_value, 4) == 0.0315
     yield Row("CTR A/B test, ab_log.csv", f"p = {p_value:.4f}", "", "p = 0.0315", True)
     job = client.submit("ctr.factors", data=demo.impressions(200_000), label="click").wait()
     odds = np.log(job.table("ctr_factors").set_index(["factor", "level"]).odds_ratio)

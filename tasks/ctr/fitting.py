@@ -93,7 +93,7 @@ def _learner(run: Run, data: Shards, first: Rows, validation: Rows | None) -> tu
         from nightmill.tasks.ctr import trees
 
         state = trees.first_state(run.trial, data.shape, first, validation)
-    count = len(state.get("first_leaves", ())) if state else 0
+    count = len(state.get("roots", ())) if state else 0
     return learners.build(run.trial, data.shape, state), count
 
 

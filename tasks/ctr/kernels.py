@@ -256,6 +256,22 @@ def mixture(
 
 
 @compiled
+def leaves(inputs: NDArray[np.uint8], roots: Ints, nodes: Ints, masks: NDArray[np.uint8]) -> Ints:
+    """(row, tree), for the trees of `trees._as_arrays`."""
+    found = np.empty((len(inputs), len(roots)), np.int32)
+    for start in range(0, len(inputs), 256):  # a tree at a time stays in the cache
+        for tree in range(len(roots)):
+            for row in range(start, min(start + 256, len(inputs))):
+                node = roots[tree]
+                while node >= 0:
+                    at = index(node)
+                    code = inputs[index(row), index(nodes[at, 0])]
+                    node = nodes[at, index(1 + (masks[at, index(code >> 3)] >> (code & 7) & 1))]
+                found[row, tree] = ~node
+    return found
+
+
+@compiled
 def information(ids: Ints, weights: NDArray[np.float64], size: int) -> NDArray[np.float64]:
     """X'WX, where X has a 1 at each of a row's ids."""
     matrix = np.zeros((size, size))

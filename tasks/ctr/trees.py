@@ -1,14 +1,9 @@
 """GBDT-LR (He and others, 2014): boosted trees, whose leaves are inputs of an LR."""
 
-import json
-import re
-from typing import Any
-
-import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
-from nightmill.tasks.ctr import learners
+from nightmill.tasks.ctr import kernels, learners
 from nightmill.tasks.ctr.kernels import Ints
 from nightmill.tasks.ctr.learners import Arrays, Rows
 from nightmill.tasks.ctr.records import Shape, Trial
@@ -17,36 +12,36 @@ _MAX_ROWS = 200_000
 _MAX_TREES = 500
 _MAX_CATEGORIES = 100  # the commonest of a field
 _MAX_LIST_VALUES = 30
-
-
-def _bytes(text: str) -> NDArray[np.uint8]:
-    return np.frombuffer(text.encode(), np.uint8)
+_CODES = 256
 
 
 class _Inputs:
     """A single value is one column of codes, and a list is one indicator for each common value."""
 
-    def __init__(self, plan: dict[str, list[int]]) -> None:
-        slots, sizes = np.array(plan["slots"]), np.array(plan["sizes"])
-        starts, is_ordered = np.cumsum(slots) - slots, np.array(plan["ordered"], bool)
+    def __init__(self, plan: NDArray[np.int64]) -> None:
+        """`plan` holds each field's size, slots and whether it is ordered, when the trees grew."""
+        sizes, slots, is_ordered = plan
+        starts, most = np.cumsum(slots) - slots, np.where(is_ordered, _CODES, _MAX_CATEGORIES)
         self._singles = starts[slots == 1]
-        self._limits = np.where(is_ordered, sizes, np.minimum(sizes, _MAX_CATEGORIES))[slots == 1]
+        self._limits = np.minimum(sizes, most)[slots == 1]
         self._lists = [
             (slice(start, start + count), np.arange(2, min(size, _MAX_LIST_VALUES)))
             for start, count, size in zip(starts, slots, sizes, strict=True)
             if count > 1
         ]
-        self.categories = np.flatnonzero(~is_ordered[slots == 1]).tolist()
+        self.categories = np.flatnonzero(is_ordered[slots == 1] == 0).tolist()
 
-    def of(self, codes: Ints) -> NDArray[np.float32]:
-        singles = codes[:, self._singles]
+    def of(self, codes: Ints) -> NDArray[np.uint8]:
+        singles = codes.take(self._singles, axis=1)
         lists = [(codes[:, at, None] == values).any(axis=1) for at, values in self._lists]
-        return np.hstack([singles * (singles < self._limits), *lists], dtype=np.float32)
+        return np.hstack([singles * (singles < self._limits), *lists]).astype(np.uint8, "C")
 
 
 def first_state(trial: Trial, shape: Shape, training: Rows, validation: Rows | None) -> Arrays:
     """Grows the trees. The LR starts from their leaf values."""
-    plan: dict[str, Any] = {"sizes": shape.sizes, "slots": shape.slots, "ordered": shape.ordered}
+    import lightgbm
+
+    plan = np.array([shape.sizes, shape.slots, shape.ordered], np.int64)
     inputs, settings = _Inputs(plan), trial.settings
     parameters = {
         "objective": "binary",
@@ -72,24 +67,52 @@ def first_state(trial: Trial, shape: Shape, training: Rows, validation: Rows | N
         [rows.create_valid(inputs.of(validation[0]), validation[1])] if validation else None,
         callbacks=[lightgbm.early_stopping(30, verbose=False)] if validation else None,
     )
-    text = booster.model_to_string()
-    leaves = [line.split() for line in re.findall(r"^leaf_value=(.*)$", text, re.M)]
-    values = np.array([value for tree in leaves for value in tree], np.float32)
+    forest, values = _as_arrays(booster.model_to_string())
     state = learners.first_state(trial, shape, len(values))
     state["bias"][0], state["table_weights"][-len(values) :] = 0, values
-    starts = np.cumsum([0, *map(len, leaves[:-1])], dtype=np.int32)
-    return state | {"trees": _bytes(text), "plan": _bytes(json.dumps(plan)), "first_leaves": starts}
+    return state | forest | {"plan": plan}
+
+
+def _as_arrays(model: str) -> tuple[Arrays, list[float]]:
+    """LightGBM's text as arrays and leaf values, so that scoring need not import it.
+
+    A node is its input and two children. Its 256 bits say which codes go left. Leaf n is ~n.
+    """
+    roots: list[int] = []
+    nodes: list[tuple[int, ...]] = []
+    masks, values = bytearray(), []
+    for text in model.partition("end of trees")[0].split("\nTree=")[1:]:
+        lines = (line.partition("=") for line in text.splitlines())
+        tree = {name: numbers.split() for name, _, numbers in lines}
+        first_node, first_leaf = len(nodes), len(values)
+        roots.append(first_node if tree["split_feature"] else ~first_leaf)
+        values += map(float, tree["leaf_value"])
+        for at, column in enumerate(tree["split_feature"]):
+            left, right = int(tree["left_child"][at]), int(tree["right_child"][at])
+            children = (n + first_node if n >= 0 else n - first_leaf for n in (right, left))
+            nodes.append((int(column), *children))
+            threshold = int(float(tree["threshold"][at]))
+            if int(tree["decision_type"][at]) & 1:  # categorical: the threshold names a bit set
+                start, stop = map(int, tree["cat_boundaries"][threshold : threshold + 2])
+                words = enumerate(tree["cat_threshold"][start:stop])
+                mask = sum(int(word) << 32 * place for place, word in words)
+            else:
+                mask = (2 << threshold) - 1
+            masks += mask.to_bytes(_CODES // 8, "little")
+    forest: Arrays = {
+        "roots": np.array(roots, np.int32),
+        "nodes": np.array(nodes, np.int32).reshape(-1, 3),
+        "masks": np.frombuffer(masks, np.uint8).reshape(-1, _CODES // 8),
+    }
+    return forest, values
 
 
 class Forest:
     def __init__(self, state: Arrays) -> None:
-        self._booster = lightgbm.Booster(model_str=state["trees"].tobytes().decode())
-        self._inputs = _Inputs(json.loads(state["plan"].tobytes()))
-        self._first_leaves = state["first_leaves"]
-        self.trees = len(self._first_leaves)
+        self._inputs = _Inputs(state["plan"])
+        self._arrays = state["roots"], state["nodes"], state["masks"]
+        self.trees = len(state["roots"])
 
     def leaves(self, codes: Ints) -> Ints:
         """(row, tree): the leaf's number among all leaves."""
-        found = self._booster.predict(self._inputs.of(codes), pred_leaf=True, num_threads=1)
-        leaves: Ints = np.asarray(found, np.int32).reshape(len(codes), -1) + self._first_leaves
-        return leaves
+        return kernels.leaves(self._inputs.of(codes), *self._arrays)

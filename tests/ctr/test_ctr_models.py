@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import combinations
 
+import lightgbm
 import numpy as np
 import pytest
 import torch
@@ -110,6 +111,21 @@ def test_deepfm_without_its_perceptron_is_the_fm_and_fnn_starts_from_one():
     assert np.array_equal(fnn.network.table.vectors[:, :-1], state["table_vectors"])
     torch.nn.init.zeros_(deepfm.network.deep.output.weight)
     np.testing.assert_allclose(deepfm.logits(codes) + state["bias"][0], fm.logits(codes), atol=1e-5)
+
+
+def test_the_stored_trees_predict_as_lightgbm_does(monkeypatch):
+    grow, boosters = lightgbm.train, []
+    monkeypatch.setattr(
+        lightgbm, "train", lambda *a, **k: boosters.append(grow(*a, **k)) or boosters[0]
+    )
+    rng = np.random.default_rng(0)
+    shape = Shape([90, 40, 3], [1, 1, 1], [False, True, False], 9000, 0.5)
+    codes = rng.integers(0, shape.sizes, (9000, 3), np.int32)
+    clicks = rng.random(9000) < (codes[:, 0] % 3 + codes[:, 1] / 20 + codes[:, 2]) / 6
+    trial = Trial("gbdt-lr", models.defaults("gbdt-lr", {}) | {"trees": 20})
+    state = trees.first_state(trial, shape, (codes, clicks.astype(np.int8)), None)
+    expected = boosters[0].predict(codes, raw_score=True)
+    assert learners.build(trial, shape, state).logits(codes) == pytest.approx(expected, abs=1e-5)
 
 
 def test_k_max_pooling_keeps_the_order():
