@@ -1,6 +1,6 @@
 """What a competent user would write for similar films: `python films_script.py CSV DATABASE`.
 
-It is the recipe that reaches nightmill's quality, on scikit-learn, torch and pandas.
+It is the same recipe, a contrastive bag plus TF-IDF, on scikit-learn, torch and pandas.
 """
 
 import sqlite3

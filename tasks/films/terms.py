@@ -26,7 +26,7 @@ _STEM_LETTERS = 7
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 # What a perfect match adds to `blend`, beside a Pearson correlation of at most 1.
-WEIGHTS = {"text": 9.0, "genre": 0.6, "director": 0.5, "cast": 1.0}
+WEIGHTS = {"text": 8.0, "genre": 0.6, "director": 0.5, "cast": 1.0}
 
 
 @dataclass(frozen=True)
