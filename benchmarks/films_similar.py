@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -100,8 +101,8 @@ def all_pairs() -> Iterator[Row]:
     block = neighbours.Block(vectors, sparse.csr_array((len(vectors), 1)))
     found = {}
 
-    def ours() -> None:
-        found["ours"] = neighbours.tile(block, block, 3, grades.scale_for(32))[0].films[:2]
+    def ours(int8: bool) -> None:
+        found["ours"] = neighbours.tile(block, block, 3, grades.scale_for(32), int8)[0].films[:2]
 
     def theirs() -> None:
         centred = vectors - vectors.mean(axis=1, keepdims=True)
@@ -111,10 +112,12 @@ def all_pairs() -> Iterator[Row]:
             index.add(rows)
             found["faiss"].append(index.search(rows, 4)[1][:, 1:])
 
-    measure = "Top 3 by Pearson and distance with histograms, 9,216 x 512, one core"
-    row = speed(measure, best_time(ours), "faiss IndexFlat", best_time(theirs, 2), 2.5)
-    assert (found["ours"] == found["faiss"]).mean() > 0.999  # faiss ranks in float32
-    yield row
+    peer = best_time(theirs, 2)
+    for screen, target in ("float32 screen", 2.5), ("int8 screen, which large jobs use", 5):
+        seconds = best_time(partial(ours, screen.startswith("int8")))
+        assert (found["ours"] == found["faiss"]).mean() > 0.999  # faiss ranks in float32
+        measure = f"Top 3 by both metrics with histograms, 9,216 x 512, one core, {screen}"
+        yield speed(measure, seconds, "faiss IndexFlat", peer, target)
 
 
 def memory(mill: Mill, films: pd.DataFrame) -> Row:

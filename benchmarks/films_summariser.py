@@ -18,7 +18,7 @@ from nightmill.tasks.learning import training
 
 
 class PerStep(nn.Module):
-    """A network of the same size as tutorials write it: packed input, one decoder call for each word."""
+    """The same size, as tutorials write it: packed input, one decoder call for each word."""
 
     def __init__(self, words: int, width: int, hidden: int) -> None:
         super().__init__()

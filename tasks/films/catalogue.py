@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,15 +84,19 @@ def leave_out(films: Any, mask: Any, reason: str, left_out: list[LeftOut]) -> An
 
 
 def apply_word_filters(
-    films: Any, filters: Filters, known: set[str] | None, left_out: list[LeftOut]
+    films: Any, filters: Filters, model: dict[str, Any], left_out: list[LeftOut]
 ) -> Any:
-    """Without a summariser's vocabulary, a known word is one that the catalogue uses enough."""
+    """Unless the stored model has a vocabulary, a known word is one that the catalogue uses enough."""
     import numpy as np
 
-    if known is None:
+    skipped: Collection[str] = text.STOP_WORDS
+    if "vocabulary" in model:
+        known, skipped = (set(artifacts().get_json(model[k])) for k in ("vocabulary", "stop_words"))
+    else:
         counts = Counter(word for one in films.text for word in text.segment(one))
         known = set(text.vocabulary_of(counts, len(counts)))
-    reasons = np.array([filters.objection(text.segment(one), known) or "" for one in films.text])
+    texts = (text.segment(one, skipped) for one in films.text)
+    reasons = np.array([filters.objection(words, known) or "" for words in texts])
     for reason in sorted(set(reasons.tolist()) - {""}):
         leave_out(films, reasons == reason, reason, left_out)
     return films[reasons == ""] if len(films) else films

@@ -132,18 +132,20 @@ async def describe(
 
 
 async def all_pairs(
-    parts: Sequence[neighbour_steps.Prepared], top: int, scale: Scale, gpu_queue: str | None
+    parts: Sequence[neighbour_steps.Prepared],
+    top: int,
+    scale: Scale,
+    screen: neighbour_steps.Screen,
+    gpu_queue: str | None,
 ) -> tuple[list[Artifact], list[neighbour_steps.Tile]]:
     """Each part's best lists, and the tiles of the upper triangle that they came from."""
     firsts = accumulate((part.count for part in parts), initial=0)
     sides = list(zip((part.arrays for part in parts), firsts, strict=False))
-    count = len(parts)
+    count, screen = len(parts), "gpu" if gpu_queue else screen
     # Tiles on the diagonal are half the work, so they go last.
     places = [(row, row + gap) for gap in reversed(range(count)) for row in range(count - gap)]
     tiles = await gather(
-        neighbour_steps.compare(sides[row], sides[column], top, scale, bool(gpu_queue)).on(
-            gpu_queue
-        )
+        neighbour_steps.compare(sides[row], sides[column], top, scale, screen).on(gpu_queue)
         for row, column in places
     )
     lists: list[list[Artifact]] = [[] for _ in parts]

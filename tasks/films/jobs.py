@@ -179,8 +179,9 @@ async def similar(
         where,
         Filters(chinese_only, min_words, max_words, max_unknown),
     )
-    known = stored.payload.get("vocabulary") if stored else None
-    found = await steps.read_catalogue(data, selection, top, vectors, known)
+    found = await steps.read_catalogue(
+        data, selection, top, vectors, stored.payload if stored else {}
+    )
     films = sum(part.count for part in found.parts)
     terms = await gather(steps.find_terms(part.films) for part in found.parts)
 
@@ -206,8 +207,9 @@ async def similar(
 
     progress(None, "comparing all pairs")
     remedy = "Check how they were made." if vectors else _REMEDIES[encoder]
-    scale = await neighbour_steps.measure_vectors([p.sample for p in usable], distance_cut, remedy)
-    lists, tiles = await flows.all_pairs(usable, min(top, films - 1), scale, gpu_queue)
+    samples, top = [part.sample for part in usable], min(top, films - 1)
+    scale, screen = await neighbour_steps.measure_vectors(samples, films, distance_cut, remedy)
+    lists, tiles = await flows.all_pairs(usable, top, scale, screen, gpu_queue)
     left_out = [found.left_out, *(part.left_out for part in prepared)]
     graded = await neighbour_steps.grade([part.names for part in usable], lists, left_out, scale)
 
@@ -217,9 +219,7 @@ async def similar(
         selection.columns,
         description.curve,
     )
-    result, report = reports.of_neighbours(
-        films, min(top, films - 1), method, scale, tiles, graded, found.reading
-    )
+    result, report = reports.of_neighbours(films, top, method, scale, tiles, graded, found.reading)
     model = None
     if description.trained:
         metrics = {"films": films, "loss": description.curve[-1][1]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
@@ -17,6 +17,8 @@ from nightmill.tasks.flow import step
 if TYPE_CHECKING:
     from nightmill.tasks.films.neighbours import Block
 
+Screen = Literal["float32", "int8", "gpu"]
+INT8_WORK = 3e11  # films squared, times dimensions
 _SAMPLE = 600
 _ALIKE, _NEARLY_ALL = 0.98, 0.9
 _LOOKUP_ROWS = 150_000
@@ -94,17 +96,24 @@ def prepare(
 
 
 @step
-def measure_vectors(samples: list[Artifact], cuts: Sequence[float], remedy: str) -> Scale:
+def measure_vectors(
+    samples: list[Artifact], films: int, cuts: Sequence[float], remedy: str
+) -> tuple[Scale, Screen]:
     import numpy as np
 
     sample = np.vstack([artifacts().get_arrays(one)["vectors"] for one in samples]).astype(float)
-    alike = (np.corrcoef(sample)[np.triu_indices(len(sample), 1)] > _ALIKE).mean()
+    others = np.corrcoef(sample)[~np.eye(len(sample), dtype=bool)].reshape(len(sample), -1)
+    alike = (others > _ALIKE).mean()
     if alike >= _NEARLY_ALL:
         raise DataError(
             f"The film vectors have collapsed: {alike:.0%} of pairs correlate above {_ALIKE}, so "
             f"nearly all are alike and their neighbours would mean nothing. {remedy}"
         )
-    return grades.scale_for(np.sqrt(2 * sample.var(axis=0, ddof=1).sum()), cuts)
+    scale = grades.scale_for(np.sqrt(2 * sample.var(axis=0, ddof=1).sum()), cuts)
+    # int8 pays once it saves more time than torch takes to load, unless it is too coarse to tell
+    # a film's nearest from the crowd.
+    crowded = (others > others.max(axis=1, keepdims=True) - 0.04).mean() > 0.03
+    return scale, "int8" if films**2 * sample.shape[1] > INT8_WORK and not crowded else "float32"
 
 
 def _block(stored: Artifact, first: int) -> Block:
@@ -119,19 +128,23 @@ def _block(stored: Artifact, first: int) -> Block:
 
 @step
 def compare(
-    rows: tuple[Artifact, int], columns: tuple[Artifact, int], top: int, scale: Scale, gpu: bool
+    rows: tuple[Artifact, int],
+    columns: tuple[Artifact, int],
+    top: int,
+    scale: Scale,
+    screen: Screen,
 ) -> Tile:
     """Each side is a part's arrays and its first film's place in the catalogue."""
     from nightmill.tasks.films import neighbours
 
     left = _block(*rows)
     right = left if rows == columns else _block(*columns)
-    if gpu:
+    if screen == "gpu":
         from nightmill.tasks.films import neighbours_gpu
 
         a, b, counts = neighbours_gpu.tile(left, right, top, scale)
     else:
-        a, b, counts = neighbours.tile(left, right, top, scale)
+        a, b, counts = neighbours.tile(left, right, top, scale, screen == "int8")
     row_lists = artifacts().put_arrays({"scores": a.scores, "films": a.films})
     column_lists = (
         row_lists if a is b else artifacts().put_arrays({"scores": b.scores, "films": b.films})

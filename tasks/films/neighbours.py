@@ -1,14 +1,16 @@
 """The exact nearest neighbours within one tile of the all-pairs matrix, by three metrics at once.
 
-One float32 product of the centred unit vectors gives every pair's Pearson correlation to within
-`slack`, and so its distance and blend. A pair that might enter a film's list is scored again in
-float64, and only that score counts. Scores are kept so that higher is better: the correlation,
-minus the squared distance, and the blend. Of equal scores the earlier film wins.
+One product of the centred unit vectors, in float32 or int8, gives every pair's Pearson correlation
+to within a known error, and so its distance and blend. A pair whose best case reaches the worst
+case of the last in a film's list is scored again in float64, and only that score counts.
+
+Scores are kept so that higher is better: the correlation, minus the squared distance, and the
+blend. Of equal scores the earlier film wins.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numba import njit
@@ -17,8 +19,12 @@ from scipy import sparse
 
 from nightmill.tasks.films.grades import BINS, GRADES, Scale
 
+F = TypeVar("F")
 _STRIP = 512  # rows of the tile that are in memory at a time
+_RUN = 512  # columns screened against the same bars
+_WAITING = 1 << 21  # candidates held back, since later pairs rule most of them out
 _NOBODY = 2**31 - 1
+_LAST_BIN, _GRADES = np.float32(BINS - 1), len(GRADES)
 
 
 class Side(NamedTuple):
@@ -27,10 +33,13 @@ class Side(NamedTuple):
     vectors: NDArray[Any]
     means: NDArray[np.float64]
     spreads: NDArray[np.float64]  # lengths after centring
+    units: NDArray[np.float64]  # what 1 in a rough vector stands for
+    errors: NDArray[np.float64]  # a pair's rough correlation is within the sum of its two
     first: int  # the first film's place in the catalogue
     scores: NDArray[np.float64]  # (metric, film, rank)
     films: NDArray[np.int32]
-    bars: NDArray[np.float64]  # (metric, film): the last score of each list
+    floors: NDArray[np.float64]  # like `scores`, of worst cases
+    bars: NDArray[np.float64]  # (metric, film): what a pair must reach to matter
 
 
 @dataclass(frozen=True)
@@ -42,18 +51,6 @@ class Block:
     first: int = 0
 
 
-def moments(vectors: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64], Any]:
-    """Means, lengths after centring, and the centred unit vectors in float32."""
-    means, spreads = vectors.mean(axis=1, dtype=float), np.empty(len(vectors))
-    units = np.empty(vectors.shape, np.float32)
-    for start in range(0, len(vectors), 128):
-        rows = slice(start, start + 128)
-        centred = vectors[rows] - means[rows, None]
-        spreads[rows] = np.sqrt(np.einsum("ij,ij->i", centred, centred))
-        units[rows] = centred * (1 / spreads[rows, None])
-    return means, spreads, units
-
-
 def comparable(vectors: NDArray[Any]) -> NDArray[np.bool_]:
     """A vector has a correlation only when it is finite and not constant."""
     with np.errstate(all="ignore"):
@@ -62,19 +59,38 @@ def comparable(vectors: NDArray[Any]) -> NDArray[np.bool_]:
     return usable
 
 
-def side_of(block: Block, top: int) -> tuple[Side, NDArray[np.float32]]:
-    means, spreads, units = moments(block.vectors)
-    shape = (3, len(means), top)
-    lists = np.full(shape, -np.inf), np.full(shape, _NOBODY, np.int32), np.full(shape[:2], -np.inf)
-    return Side(block.vectors, means, spreads, block.first, *lists), units
+def side_of(block: Block, top: int, int8: bool = False) -> tuple[Side, NDArray[Any]]:
+    """With the films' rough vectors: centred, of length 1, and rounded."""
+    count, width = block.vectors.shape
+    means, spreads = block.vectors.mean(axis=1, dtype=float), np.empty(count)
+    units, errors = np.ones(count), np.full(count, (width + 2) * 2.0**-24)
+    rough = np.empty((count, width), np.int8 if int8 else np.float32)
+    for start in range(0, count, 128):
+        rows = slice(start, start + 128)
+        centred = block.vectors[rows] - means[rows, None]
+        spreads[rows] = np.sqrt(np.einsum("ij,ij->i", centred, centred))
+        if int8:
+            units[rows] = np.abs(centred).max(axis=1) / spreads[rows] / 127
+        centred *= 1 / (spreads[rows] * units[rows])[:, None]
+        rough[rows] = centred.round() if int8 else centred
+        if int8:  # by Cauchy-Schwarz
+            centred -= rough[rows]
+            lost = np.sqrt(np.einsum("ij,ij->i", centred, centred)) * units[rows]
+            errors[rows] += lost + lost * lost / 2
+    lowest, nobody = np.full((3, count, top), -np.inf), np.full((3, count, top), _NOBODY, np.int32)
+    lists = lowest, nobody, lowest.copy(), lowest[..., 0].copy()
+    return Side(block.vectors, means, spreads, units, errors, block.first, *lists), rough
 
 
-def slack(width: int) -> float:
-    """Twice the bound on float32's error in the product of two unit vectors."""
-    return (width + 2) * 2.0**-23
+def kernel(**options: Any) -> Callable[[F], F]:
+    """No kernel here allocates, so none needs reference counts, which cost more than its work."""
+    compiler: Callable[[F], F] = njit(
+        cache=True, nogil=True, error_model="numpy", _nrt=False, **options
+    )
+    return compiler
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"}, nogil=True)  # type: ignore[untyped-decorator]
+@kernel(fastmath={"reassoc", "contract"})
 def _exact(x: Any, y: Any, x_mean: float, y_mean: float) -> tuple[float, float]:
     product = square = 0.0
     for k in range(len(x)):
@@ -84,8 +100,24 @@ def _exact(x: Any, y: Any, x_mean: float, y_mean: float) -> tuple[float, float]:
     return product, square
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _insert(scores: Any, films: Any, score: float, film: int) -> Any:
+@kernel(inline="always")
+def _case(a: Side, b: Side, i: int, j: Any, product: Any, match: float, luck: float) -> Any:
+    """A pair's scores from its rough product: at best with a `luck` of 1, at worst with -1."""
+    pearson = product * a.units[i] * b.units[j] + luck * (a.errors[i] + b.errors[j])
+    x, y, shift = a.spreads[i], b.spreads[j], a.means[i] - b.means[j]
+    level = (x * x + y * y + a.vectors.shape[1] * shift * shift) * (1 - luck * 1e-9)
+    return pearson, 2 * x * y * pearson - level, pearson + match
+
+
+@kernel(inline="always")
+def _matters(a: Side, b: Side, i: int, j: Any, best: Any) -> Any:
+    found = (best[0] >= a.bars[0, i]) | (best[1] >= a.bars[1, i]) | (best[2] >= a.bars[2, i])
+    return found | (best[0] >= b.bars[0, j]) | (best[1] >= b.bars[1, j]) | (best[2] >= b.bars[2, j])
+
+
+@kernel()
+def _insert(side: Side, m: int, i: int, score: float, film: int) -> None:
+    scores, films = side.scores[m, i], side.films[m, i]
     at = len(scores)
     while at and (score > scores[at - 1] or (score == scores[at - 1] and film < films[at - 1])):
         at -= 1
@@ -93,63 +125,59 @@ def _insert(scores: Any, films: Any, score: float, film: int) -> Any:
             scores[at + 1], films[at + 1] = scores[at], films[at]
     if at < len(scores):
         scores[at], films[at] = score, film
-    return scores[-1]
+    side.bars[m, i] = max(side.bars[m, i], scores[-1])
 
 
-@njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
-def offer(a: Side, b: Side, rows: Any, columns: Any, matches: Any) -> None:
-    """Scores those pairs in float64, and puts each film in the other's lists if it belongs."""
-    for at in range(len(rows)):
-        i, j = rows[at], columns[at]
-        product, square = _exact(a.vectors[i], b.vectors[j], a.means[i], b.means[j])
-        pearson = product / (a.spreads[i] * b.spreads[j])
-        for m, score in enumerate((pearson, -square, pearson + matches[at])):
-            if score >= a.bars[m, i]:
-                a.bars[m, i] = _insert(a.scores[m, i], a.films[m, i], score, b.first + j)
-            if score >= b.bars[m, j]:
-                b.bars[m, j] = _insert(b.scores[m, j], b.films[m, j], score, a.first + i)
+@kernel()
+def _raise_floor(side: Side, m: int, i: int, worst: float) -> None:
+    floors = side.floors[m, i]
+    for at in range(len(floors)):
+        floors[at], worst = max(floors[at], worst), min(floors[at], worst)
+    side.bars[m, i] = max(side.bars[m, i], floors[-1])
 
 
-@njit(cache=True, fastmath={"contract", "nnan", "nsz"}, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@kernel()
+def offer(a: Side, b: Side, candidates: Any) -> None:
+    """Scores in float64 the rows of (i, j, rough product, match) that still matter."""
+    for at in range(len(candidates)):
+        i, j, match = int(candidates[at, 0]), int(candidates[at, 1]), candidates[at, 3]
+        if _matters(a, b, i, j, _case(a, b, i, j, candidates[at, 2], match, 1.0)):
+            product, square = _exact(a.vectors[i], b.vectors[j], a.means[i], b.means[j])
+            pearson = product / (a.spreads[i] * b.spreads[j])
+            for m, score in enumerate((pearson, -square, pearson + match)):
+                if score >= a.bars[m, i]:
+                    _insert(a, m, i, score, b.first + j)
+                if score >= b.bars[m, j]:
+                    _insert(b, m, j, score, a.first + i)
+
+
+@kernel(fastmath={"contract", "nnan", "nsz"})
 def _screen(
     a: Side, b: Side, i: int, start: int, rough: Any, matches: Any, ruler: Any, cells: Any
 ) -> None:
     """Gives film i's pairs from `start` on their histogram cells, doubled, plus 1 for a candidate.
 
-    It has no branches, so that it compiles to vector instructions.
+    It has no branches and no signed index, so that it compiles to vector instructions.
     """
-    error, per_bin, cut1, cut2, cut3, cut4 = ruler
-    count, width = len(cells), a.vectors.shape[1]
-    mean, spread = a.means[i], a.spreads[i]
-    bar0, bar1, bar2 = a.bars[0, i], a.bars[1, i], a.bars[2, i]
-    means, spreads = b.means[start:], b.spreads[start:]
-    bars0, bars1, bars2 = b.bars[0][start:], b.bars[1][start:], b.bars[2][start:]
-    for j in range(count):
-        pearson, cross = np.float64(rough[j]), 2 * spread * spreads[j]
-        level = spread * spread + spreads[j] * spreads[j] + width * (mean - means[j]) ** 2
-        square = level - cross * pearson
-        hope, near = pearson + error, cross * error + 1e-9 * level - square
-        blend = hope + matches[j]
-        wanted = (hope >= bar0) | (near >= bar1) | (blend >= bar2)
-        wanted |= (hope >= bars0[j]) | (near >= bars1[j]) | (blend >= bars2[j])
-        bins = np.sqrt(np.float32(abs(square) * per_bin * per_bin))
-        cell = np.int32(min(abs(rough[j] + np.float32(1)) * np.float32(BINS / 2), _LAST_BIN))
+    per_square, cut1, cut2, cut3, cut4 = ruler
+    for k in range(len(cells)):
+        j = np.uint64(start + k)
+        wanted = _matters(a, b, i, j, _case(a, b, i, j, rough[k], matches[j], 1.0))
+        pearson, nearness, _ = _case(a, b, i, j, rough[k], 0.0, 0.0)
+        bins = np.sqrt(np.float32(abs(nearness) * per_square))
+        cell = np.int32(min(np.float32(abs(pearson + 1) * (BINS / 2)), _LAST_BIN))
         cell = cell * BINS + np.int32(min(bins, _LAST_BIN))
         grade = (bins > cut1) + (bins > cut2) + (bins > cut3) + (bins > cut4)
-        cells[j] = (cell * _GRADES + grade) * 2 + wanted
+        cells[k] = (cell * _GRADES + grade) * 2 + wanted
 
 
-_LAST_BIN, _GRADES, _RUN = np.float32(BINS - 1), len(GRADES), 512
-
-
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kernel()
 def _scan(
-    a: Side, b: Side, top_row: int, rough: Any, terms: Any, postings: Any, ruler: Any, counts: Any
-) -> None:
-    """`rough` is a strip of the tile, flush with its right edge."""
+    a: Side, b: Side, top_row: int, rough: Any, lexical: Any, ruler: Any, space: Any, held: int
+) -> int:
+    """`rough` is a strip of the tile, flush with its right edge. Gives the candidates held."""
+    (terms, postings), (matches, cells, counts, waiting) = lexical, space
     total = len(b.means)
-    matches, cells = np.zeros(total), np.empty(_RUN, np.uint16)
-    rows, columns, found = np.empty(_RUN, np.int64), np.empty(_RUN, np.int64), np.empty(_RUN)
     for i in range(top_row, top_row + len(rough)):
         left = i + 1 if a.first == b.first else 0
         for at in range(terms[0][i], terms[0][i + 1]):
@@ -158,24 +186,29 @@ def _scan(
                 if postings[1][place] < left:
                     break
                 matches[postings[1][place]] += weight * postings[2][place]
-        # In short runs, so that film i's rising bars soon shut most pairs out.
-        start, length = left, 32
+        start, length = left, 32  # short at first, while film i's bars are rising fast
         while start < total:
-            run = cells[: min(length, total - start)]
-            _screen(
-                a, b, i, start, rough[i - top_row][start - total :], matches[start:], ruler, run
-            )
-            held = 0
-            for j in range(len(run)):
-                counts[run[j] >> 1] += 1
-                if run[j] & 1:
-                    rows[held], columns[held], found[held] = i, start + j, matches[start + j]
+            run, products = cells[: min(length, total - start)], rough[i - top_row][start - total :]
+            _screen(a, b, i, start, products, matches, ruler, run)
+            for k in range(len(run)):
+                counts[run[k] >> 1] += 1
+                if run[k] & 1:
+                    j = start + k
+                    waiting[held, 0], waiting[held, 1] = i, j
+                    waiting[held, 2], waiting[held, 3] = products[k], matches[j]
                     held += 1
-            if held:
-                offer(a, b, rows[:held], columns[:held], found)
+                    for m, worst in enumerate(_case(a, b, i, j, products[k], matches[j], -1.0)):
+                        if worst > a.bars[m, i]:
+                            _raise_floor(a, m, i, worst)
+                        if worst > b.bars[m, j]:
+                            _raise_floor(b, m, j, worst)
+            if held > len(waiting) - _RUN:
+                offer(a, b, waiting[:held])
+                held = 0
             start, length = start + len(run), min(2 * length, _RUN)
         if terms[0][i] < terms[0][i + 1]:
             matches[left:] = 0
+    return held
 
 
 def _arrays(matrix: Any) -> tuple[Any, Any, Any]:
@@ -183,24 +216,45 @@ def _arrays(matrix: Any) -> tuple[Any, Any, Any]:
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), values
 
 
-def tile(rows: Block, columns: Block, top: int, scale: Scale) -> tuple[Side, Side, NDArray[Any]]:
+def has_exact_int8() -> bool:
+    """Without VNNI instructions, the CPU's int8 products saturate."""
+    import torch
+
+    return bool(torch.cpu._is_vnni_supported())
+
+
+def _multiply(rows: NDArray[Any], columns: NDArray[Any], out: NDArray[Any]) -> None:
+    if rows.dtype == np.int8:
+        import torch
+
+        torch._int_mm(
+            torch.from_numpy(rows), torch.from_numpy(columns).T, out=torch.from_numpy(out)
+        )
+    else:
+        np.matmul(rows, columns.T, out=out)
+
+
+def tile(
+    rows: Block, columns: Block, top: int, scale: Scale, int8: bool = False
+) -> tuple[Side, Side, NDArray[Any]]:
     """Both blocks' best lists, and pair counts by (Pearson bin, distance bin, distance grade).
 
     A block against itself is done as its upper triangle, and both sides are then the same.
     """
-    is_diagonal = rows.first == columns.first
-    a, a_units = side_of(rows, top)
-    b, b_units = (a, a_units) if is_diagonal else side_of(columns, top)
-    terms, postings = _arrays(rows.matches), _arrays(columns.matches.tocsc())
-    cuts = (np.float32(cut / scale.bin_width) for cut in scale.cuts)
-    ruler = (slack(a_units.shape[1]), 1 / scale.bin_width, *cuts)
-    counts = np.zeros((BINS, BINS, len(GRADES)), np.int64)
-    buffer = np.empty(_STRIP * len(b_units), np.float32)
-    for start in range(0, len(a_units), _STRIP):
-        strip, others = a_units[start : start + _STRIP], b_units[start * is_diagonal :]
-        rough = buffer[: len(strip) * len(others)].reshape(len(strip), -1)
-        np.matmul(strip, others.T, out=rough)
-        _scan(a, b, start, rough, terms, postings, ruler, counts.ravel())
+    is_diagonal, int8 = rows.first == columns.first, int8 and has_exact_int8()
+    a, a_rough = side_of(rows, top, int8)
+    b, b_rough = (a, a_rough) if is_diagonal else side_of(columns, top, int8)
+    lexical = _arrays(rows.matches), _arrays(columns.matches.tocsc())
+    ruler = (scale.bin_width**-2, *(np.float32(cut / scale.bin_width) for cut in scale.cuts))
+    counts, waiting = np.zeros((BINS, BINS, len(GRADES)), np.int64), np.empty((_WAITING, 4))
+    space, held = (np.zeros(len(b_rough)), np.empty(_RUN, np.uint16), counts.ravel(), waiting), 0
+    buffer = np.empty(_STRIP * len(b_rough), np.int32 if int8 else np.float32)
+    for start in range(0, len(a_rough), _STRIP):
+        strip, others = a_rough[start : start + _STRIP], b_rough[start * is_diagonal :]
+        products = buffer[: len(strip) * len(others)].reshape(len(strip), -1)
+        _multiply(strip, others, products)
+        held = _scan(a, b, start, products, lexical, ruler, space, held)
+    offer(a, b, waiting[:held])
     return a, b, counts
 
 

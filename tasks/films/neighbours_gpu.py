@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from nightmill.tasks.films.grades import BINS, GRADES, Scale
-from nightmill.tasks.films.neighbours import Block, Side, offer, side_of, slack
+from nightmill.tasks.films.neighbours import Block, Side, offer, side_of
 from nightmill.tasks.learning.training import best_device
 
 _STRIP = 2048
@@ -35,7 +35,7 @@ def _hopeful(score: torch.Tensor, error: Any, is_pair: torch.Tensor, top: int) -
 def tile(rows: Block, columns: Block, top: int, scale: Scale) -> tuple[Side, Side, NDArray[Any]]:
     a, a_units = side_of(rows, top)
     b, b_units = (a, a_units) if rows.first == columns.first else side_of(columns, top)
-    width = a_units.shape[1]
+    width, error = a_units.shape[1], a.errors[0] + b.errors[0]
     others, means, spreads = _on_device(b_units), _on_device(b.means), _on_device(b.spreads)
     places, postings = _on_device(b.first + np.arange(len(b_units))), _sparse(columns.matches.T)
     counts = np.zeros((BINS, BINS, len(GRADES)), np.int64)
@@ -48,11 +48,12 @@ def tile(rows: Block, columns: Block, top: int, scale: Scale) -> tuple[Side, Sid
         cross, level = 2 * spread * spreads, spread**2 + spreads**2 + width * (mean - means) ** 2
         square = level - cross * pearson
         matches = torch.sparse.mm(_sparse(rows.matches[strip]), postings).to_dense()
-        wanted = _hopeful(pearson, slack(width), is_pair, top)
-        wanted |= _hopeful(-square, cross * slack(width) + 1e-9 * level, is_pair, top)
-        wanted |= _hopeful(pearson + matches, slack(width), is_pair, top)
-        i, j = np.ascontiguousarray(wanted.nonzero().T.cpu().numpy())
-        offer(a, b, start + i, j, matches[wanted].cpu().numpy())
+        wanted = _hopeful(pearson, error, is_pair, top)
+        wanted |= _hopeful(-square, cross * error + 1e-9 * level, is_pair, top)
+        wanted |= _hopeful(pearson + matches, error, is_pair, top)
+        i, j = wanted.nonzero().T
+        found = torch.stack([start + i.double(), j.double(), pearson[wanted], matches[wanted]], 1)
+        offer(a, b, found.cpu().numpy())
 
         distance = square[is_pair].abs().sqrt()
         cell = ((pearson[is_pair] + 1) * (BINS / 2)).clamp(0, BINS - 1).long() * BINS

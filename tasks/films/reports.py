@@ -75,7 +75,9 @@ def of_summariser(
             f"{coverage['share_of_text']:.0%} of its uses."
         )
     scores = {"Summariser": examined.rouge, "First words": examined.first_words}
-    rows = [(name, *(round(value, 3) for value in one.values())) for name, one in scores.items()]
+    rows: list[Any] = [
+        (name, *(round(value, 3) for value in one.values())) for name, one in scores.items()
+    ]
     return result, Report(
         answer,
         [

@@ -32,7 +32,8 @@ def pair_batches(ids: Texts, size: int, rng: np.random.Generator) -> list[tuple[
     texts, summaries = ids[0::2], ids[1::2]
     order = np.argsort([len(words) for words in texts] + rng.random(len(texts)))
     band = size * (1 + len(texts) // (40 * size))  # texts of much the same length
-    order = order[np.lexsort(([len(summaries[at]) for at in order], np.arange(len(order)) // band))]
+    lengths = np.array([len(summaries[at]) for at in order])
+    order = order[np.lexsort((lengths, np.arange(len(order)) // band))]
     buckets = [order[start : start + size] for start in rng.permutation(range(0, len(order), size))]
     return [([texts[at] for at in rows], [summaries[at] for at in rows]) for rows in buckets]
 

@@ -54,15 +54,14 @@ def read_catalogue(
     selection: catalogue.Selection,
     top: int,
     vectors: File | None,
-    known: Artifact | None,
+    model: dict[str, Any],
 ) -> Catalogue:
     import numpy as np
 
     store = artifacts()
     films, left_out, reading = catalogue.read_films(data, selection)
     if selection.filters.count_words:
-        words = set(store.get_json(known)) if known else None
-        films = catalogue.apply_word_filters(films, selection.filters, words, left_out)
+        films = catalogue.apply_word_filters(films, selection.filters, model, left_out)
     for reason, count in Counter(film.reason for film in left_out).items():
         reading.count_dropped(reason, count)
     if len(films) < 2:

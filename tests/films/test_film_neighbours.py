@@ -1,5 +1,7 @@
 """The all-pairs search against a float64 brute force."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -9,6 +11,12 @@ from nightmill.tasks.films import grades, neighbours, neighbours_gpu, terms
 from nightmill.tasks.films.neighbours import Block
 
 FILMS = 700
+TILES = {
+    "float32": neighbours.tile,
+    "int8": partial(neighbours.tile, int8=True),
+    "gpu code": neighbours_gpu.tile,
+}
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR")
 
 
 def vectors_of(kind):
@@ -47,16 +55,17 @@ def search(tile, vectors, matches, edges, top, scale):
     return *(np.concatenate(part, axis=1) for part in zip(*best, strict=True)), counts
 
 
-@pytest.mark.parametrize("tile", [neighbours.tile, neighbours_gpu.tile], ids=["cpu", "gpu code"])
+@pytest.mark.parametrize("tile", TILES.values(), ids=TILES)
 @pytest.mark.parametrize(
     "kind", ["plain", "near duplicates", "duplicates", "uneven", "ever closer"]
 )
-def test_neighbours_equal_a_float64_brute_force(tile, kind):
+def test_neighbours_equal_a_float64_brute_force(tile, kind, monkeypatch):
+    monkeypatch.setattr(neighbours, "_WAITING", 20_000)  # so that it fills up
     vectors = vectors_of(kind)
     matches = terms.match_vectors({"text": sparse.random_array((FILMS, 90), density=0.02, rng=1)})
     truth = brute_force(vectors, matches)
     wanted = np.argsort(-truth, axis=2, kind="stable")[..., :5]
-    for edges in [(0, FILMS)], [(0, 3), (3, 560), (560, FILMS)]:
+    for edges in [(0, FILMS)], [(0, 1), (1, 560), (560, FILMS)]:
         scores, films, _ = search(tile, vectors, matches, edges, 5, grades.scale_for(10))
         np.testing.assert_allclose(scores, np.take_along_axis(truth, wanted, 2), 1e-12, 1e-14)
         # Another film may stand in only where float64 itself cannot tell the two apart.

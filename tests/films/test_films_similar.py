@@ -4,7 +4,7 @@ import pytest
 
 from nightmill.client import JobFailed
 from nightmill.storage.errors import DataError
-from nightmill.tasks.films import demo, steps
+from nightmill.tasks.films import demo, neighbour_steps, neighbours, steps
 
 COLUMNS = {"id": "编号", "text": "简介"}
 ENGLISH = {
@@ -165,6 +165,17 @@ def test_ready_made_vectors_are_scored_and_graded(client, tmp_path):
         assert rows.grade.tolist() == names[np.digitize(scores, cuts)].tolist()
         shares = job.result["grade_shares"]
         assert shares["all_pairs"][metric] == pytest.approx(shares["neighbours"][metric])
+
+
+def test_the_int8_screen_of_large_jobs_changes_no_row(client, tmp_path, monkeypatch):
+    vectors = np.random.default_rng(0).normal(size=(300, 33))
+    plain = with_vectors(client, tmp_path, vectors).wait()
+    monkeypatch.setattr(neighbour_steps, "INT8_WORK", 0)
+    coarse = with_vectors(client, tmp_path, vectors).wait()
+    assert rows_of(coarse).equals(rows_of(plain))
+    ours, theirs = (job.result["histograms"]["pearson"]["counts"] for job in (coarse, plain))
+    assert (ours != theirs) == neighbours.has_exact_int8()
+    assert ours == pytest.approx(theirs, abs=50)
 
 
 def test_collapsed_vectors_fail_the_job(client, tmp_path, films):
