@@ -251,7 +251,7 @@ def estimate(division: Division, log: Columns, fitted: Artifact, counts: list[Ar
 
     factors = []
     for one, name, span, reference in zip(found, names, spans, references, strict=True):
-        is_padding = (np.arange(one.size) == reference) & (one.form in ("list", "text"))
+        is_padding = (np.arange(one.size) == reference) & (one.form == "list")
         codes = [code for code in [*range(1, one.size), 0] if not is_padding[code]]
         at = span[codes := [code for code in codes if shown[span[code]]]]
         rates = clicked[at] / shown[at], *metrics.wilson(clicked[at], shown[at])

@@ -23,6 +23,8 @@ _SAMPLE = 2000
 _SEPARATOR = re.compile(r"\s*[|;,、]\s*")
 _IMPRESSION_ID = re.compile(r"(impression|impr?|曝光|展示|展现)[ _-]?(id|编号)")
 _ROW_ID = re.compile(r"((row|record|event|log)[ _-]?)?id|编号|序号")
+_ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
+_CLOCK = re.compile(r"([01]?\d|2[0-3])[:：][0-5]\d([:：][0-5]\d(\.\d+)?)?")
 _CODE = re.compile(r"(\b|_|[^\x00-\x7f])(?i:id|code|zip)$|[a-z]I[dD]$|编号|编码|代码|序号")
 _TIME = re.compile(r"time|hour|date|day|^ts$|^dt$|_at$|时间|時間|日期|小时")
 _NOT_THE_IMPRESSION = re.compile(
@@ -85,6 +87,8 @@ def _kind(sheet: Sheet, name: str) -> Kind:
     cells = [cell for cell in cells if not numbers.is_missing(cell)]
     if guess == "date" or (guess == "number" and _is_timestamp(name, cells)):
         return "date"
+    if cells and sum(bool(_CLOCK.fullmatch(cell)) for cell in cells) >= 0.9 * len(cells):
+        return "clock"
     if guess == "number":
         has_words = len(cells) <= 40 and not all(map(numbers.split_number, cells))
         return "category" if has_words or _CODE.search(name) else "number"
@@ -106,11 +110,19 @@ def describe(
         raise DataError(f"The log has over {MAX_COLUMNS} input columns. Leave some out: --ignore.")
     kinds = {name: "category" if name in unused else _kind(sheet, name) for name in names}
 
-    trusted = [sheet.column(id_column)] if id_column else []
-    trusted += [name for name in names if _IMPRESSION_ID.fullmatch(label(name))]
-    likely = [name for name in names if _ROW_ID.fullmatch(label(name))]
-    likely = [name for name in likely if len(sheet.cells[name].unique()) > len(sheet) / 2]
-    id_column = next(iter(trusted + likely), None)
+    def is_mostly_distinct(name: str) -> bool:
+        return len(sheet.cells[name].unique()) > len(sheet) / 2
+
+    trusts_id = id_column is not None
+    if id_column:
+        id_column = sheet.column(id_column)
+    elif named := [name for name in names if _IMPRESSION_ID.fullmatch(label(name))]:
+        # Excel rounds long ids to 1.53459E+19, which makes different ones equal.
+        id_column, cells = named[0], sheet.distinct(named[0])[1]
+        trusts_id = is_mostly_distinct(id_column) and not any(map(_ROUNDED.fullmatch, cells))
+    else:
+        likely = (name for name in names if _ROW_ID.fullmatch(label(name)))
+        id_column = next(filter(is_mostly_distinct, likely), None)
     if id_column:
         kinds[id_column], unused[id_column] = "category", "impression id"
 
@@ -122,7 +134,7 @@ def describe(
         raise DataError(f"Column '{label_column}' is the label; it cannot be the time or the id.")
     if time:
         kinds[time] = "time"
-    return Columns(label_column, kinds, unused, time, id_column, bool(trusted))
+    return Columns(label_column, kinds, unused, time, id_column, trusts_id)
 
 
 def seconds(sheet: Sheet, name: str) -> NDArray[np.float64]:
@@ -130,6 +142,13 @@ def seconds(sheet: Sheet, name: str) -> NDArray[np.float64]:
     since = sheet.dates(name, strict=False) - np.datetime64("1970")
     found: NDArray[np.float64] = since / np.timedelta64(1, "s")
     return found
+
+
+def clock_hours(sheet: Sheet, name: str) -> NDArray[np.float64]:
+    """Of times with no date, such as 14:46."""
+    rows, cells = sheet.distinct(name)
+    clocks = map(_CLOCK.fullmatch, cells)
+    return np.array([float(clock[1]) if clock else np.nan for clock in clocks])[rows]
 
 
 def text_hashes(sheet: Sheet, name: str, exact: bool = False) -> Hashes:

@@ -12,16 +12,22 @@ from numpy.typing import NDArray
 
 from nightmill.storage.artifacts import Artifact, Artifacts
 from nightmill.storage.reading.sheet import Sheet
-from nightmill.tasks.ctr.columns import items, seconds
+from nightmill.tasks.ctr.columns import clock_hours, items, seconds
 from nightmill.tasks.ctr.records import Columns, Kind
 from nightmill.tasks.learning.features import UNKNOWN, label, tokens, vocabulary
 
 Codes = NDArray[np.int32]
-Form = Literal["category", "list", "text", "number", "date", "hour", "weekday"]
+Times = dict[str, NDArray[np.float64]]
+Form = Literal["category", "list", "text", "number", "date", "hour", "weekday", "clock"]
 NOTHING = 1  # fills the slots that a short list leaves over
 MAX_SLOTS = 12
 _DAY = 86_400
-_USES = {"number": "number, in buckets", "date": "date, in buckets", "list": "several values"}
+_USES = {
+    "clock": "hour",
+    "number": "number, in buckets",
+    "date": "date, in buckets",
+    "list": "several values",
+}
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Limits:
     most_values: int
     buckets: int
     most_unbucketed: int  # a number column of so few values keeps them apart
-    for_people: bool = False  # one field for a column, not both its buckets and its values
+    for_people: bool = False  # no free text, and not both a column's buckets and its values
 
 
 @dataclass(frozen=True)
@@ -58,11 +64,16 @@ class Field:
     def _words(self, cell: str) -> list[str]:
         return tokens(cell) if self.form == "text" else items(cell)
 
-    def quantities(self, sheet: Sheet) -> NDArray[np.float64]:
+    def quantities(self, sheet: Sheet, read: Times | None = None) -> NDArray[np.float64]:
+        """`read` keeps a time column that the hour has read for the weekday."""
         if self.form == "number":
             return sheet.numbers(self.column, strict=False)
-        # The hour counts the column's unreadable cells; once is enough.
-        times = seconds(sheet.uncounted() if self.form == "weekday" else sheet, self.column)
+        if self.form == "clock":
+            return clock_hours(sheet, self.column)
+        read = {} if read is None else read
+        if self.column not in read:
+            read[self.column] = seconds(sheet, self.column)
+        times = read[self.column]
         if self.form == "hour":
             return times % _DAY // 3600
         return (times // _DAY + 3) % 7 if self.form == "weekday" else times  # 0 is Monday
@@ -75,10 +86,10 @@ class Field:
                 counts[value] = counts.get(value, 0) + count
         return counts
 
-    def encode(self, sheet: Sheet) -> NDArray[Any]:
+    def encode(self, sheet: Sheet, read: Times | None = None) -> NDArray[Any]:
         """(row, slot)"""
         if self.edges:
-            values = self.quantities(sheet)
+            values = self.quantities(sheet, read)
             buckets = self._bounds.searchsorted(values, "right")
             return np.where(np.isnan(values), UNKNOWN, buckets)[:, None]
         rows, cells = sheet.distinct(self.column)
@@ -105,7 +116,8 @@ class Field:
 
 def encode(fields: list[Field], sheet: Sheet) -> Codes:
     """(row, slot)"""
-    return np.concatenate([one.encode(sheet) for one in fields], axis=1, dtype=np.int32)
+    read: Times = {}
+    return np.concatenate([one.encode(sheet, read) for one in fields], axis=1, dtype=np.int32)
 
 
 def save(fields: list[Field], store: Artifacts) -> Artifact:
@@ -141,6 +153,8 @@ def _candidates(sheet: Sheet, name: str, kind: Kind, limits: Limits) -> Iterator
         blank = Field(name, kind, [""])
         longest = max(len(blank._words(cell)) for cell in sheet.distinct(name)[1])
         yield replace(blank, slots=min(max(longest, 1), MAX_SLOTS)).extended(sheet, limits)
+    elif kind == "clock":
+        yield Field(name, kind, edges=list(range(24)))
     elif kind == "time":
         yield Field(name, "hour", edges=list(range(24)))
         times = seconds(sheet, name)
@@ -167,6 +181,9 @@ def fit(sheet: Sheet, log: Columns, limits: Limits) -> tuple[list[Field], dict[s
     first_with: dict[int, str] = {}  # the way that a field groups the rows: its column
     for name, kind in log.kinds.items():
         if name in log.unused:
+            continue
+        if kind == "text" and limits.for_people:
+            uses[name] = "left out: free text"
             continue
         uses[name] = "left out: an id"
         for one in _candidates(sheet, name, kind, limits):

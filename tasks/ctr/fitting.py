@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _LEAST_GAIN = 1e-4
 _FEWEST_TO_COMPARE = 30
+_WILDEST_LOGIT = 300
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def advance(run: Run, data: Shards, visits: int, last_visit: int, patience: int)
         return _advanced(run, data, visits, last_visit, patience)
     except ArithmeticError as error:
         log(f"{run.trial.model} ({models.describe(run.trial)}): {error}", "warning")
-        return Advanced(replace(run, checkpoint=None, ended="diverged"), 0)
+        return Advanced(replace(run, checkpoint=None, ended="diverged: lower --rate"), 0)
 
 
 def _advanced(run: Run, data: Shards, visits: int, last_visit: int, patience: int) -> Advanced:
@@ -126,8 +127,8 @@ def _advanced(run: Run, data: Shards, visits: int, last_visit: int, patience: in
         if visit % shards and visit != last_visit:
             continue
         logits = learner.logits(validation[0] if validation else rows[0][:1000])
-        if not np.isfinite(logits).all():
-            raise ArithmeticError("Training diverged: its predictions are not numbers.")
+        if not np.abs(logits).max() < _WILDEST_LOGIT:  # also true of NaN
+            raise ArithmeticError("Training diverged: its predictions are out of all bounds.")
         if validation:
             epoch, loss = visit / shards, metrics.calibrated_loss(logits, validation[1])
             curve.append((epoch, loss))

@@ -10,7 +10,7 @@ from nightmill.storage.reading.source import Table
 from nightmill.storage.registry import NewModel
 from nightmill.tasks.context import artifacts, find_model, progress
 from nightmill.tasks.ctr import analysing, findings, fitting, models, preparing, reports, searching
-from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE, Blend, Run, Stored
+from nightmill.tasks.ctr.records import DROPPED, JUDGE, TRAIN, VALIDATE, Blend, Run, Stored
 from nightmill.tasks.flow import gather, job
 from nightmill.tasks.learning.predicting import check_columns, predict_table
 from nightmill.tasks.outcome import Outcome, Report
@@ -35,9 +35,11 @@ def _shortage(division: preparing.Division, roles: list[int], fewest: int) -> st
     least = min(min(division.clicks[r], division.rows[r] - division.clicks[r]) for r in roles)
     if least >= fewest:
         return None
+    held = f", of which {sum(division.clicks[VALIDATE:]):,} are held out" if len(roles) > 1 else ""
     return (
-        f"The log has {rows:,} usable rows with {clicks:,} clicks. Its training and held-out "
-        f"rows each need at least {fewest} clicks and {fewest} impressions without one."
+        f"The log has {rows:,} usable rows ({division.rows[DROPPED]:,} were dropped) with "
+        f"{clicks:,} clicks{held}. Its training and held-out rows each need at least {fewest} "
+        f"clicks and {fewest} impressions without one."
     )
 
 

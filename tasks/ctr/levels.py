@@ -15,7 +15,8 @@ _WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday",
 
 
 def title(field: Field) -> str:
-    return f"{field.column} ({field.form})" if field.form in ("hour", "weekday") else field.column
+    part = {"hour": " (hour)", "clock": " (hour)", "weekday": " (weekday)"}
+    return field.column + part.get(field.form, "")
 
 
 def _shown(value: float, field: Field) -> str:
@@ -35,7 +36,7 @@ def names(field: Field, sheet: Sheet) -> list[str]:
         spans = zip(field.edges, np.maximum(greatest, field.edges).tolist(), strict=True)
         ends = (dict.fromkeys(_shown(end, field) for end in span) for span in spans)
         return ["(missing)", *map(" to ".join, ends)]
-    if field.form != "category":
+    if field.form == "list":
         return ["(other)", "(without it)", *field.values[1:]]
     rows, cells = sheet.distinct(field.column)
     spellings = {label(cells[at]): cells[at] for at in np.bincount(rows).argsort(kind="stable")}
@@ -44,7 +45,7 @@ def names(field: Field, sheet: Sheet) -> list[str]:
 
 def reference(field: Field, level_names: list[str], impressions: NDArray[Any]) -> int:
     """The code that odds are measured against: "no" in a yes/no factor, else the commonest."""
-    if field.form in ("list", "text"):
+    if field.form == "list":
         return NOTHING
     words = [label(name) for name in level_names]
     answers = [word for word in words if word[0] != "("]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from nightmill.storage.artifacts import Artifact
 from nightmill.tasks.codec import Codec
 
-Kind = Literal["category", "number", "date", "time", "list", "text"]
+Kind = Literal["category", "number", "date", "time", "clock", "list", "text"]
 Settings = dict[str, float]
 DROPPED, TRAIN, VALIDATE, JUDGE = range(4)  # the roles of rows
 

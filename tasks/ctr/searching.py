@@ -204,7 +204,7 @@ async def blended(
     usable = [(one.run, one.run.best) for one in board if one.run.best]
     if not usable:
         reasons = ", ".join(dict.fromkeys(str(one.run.ended) for one in board))
-        raise DataError(f"No trial gave a model ({reasons}). If it diverged, lower the rate.")
+        raise DataError(f"No trial gave a model ({reasons}).")
     chosen = await choose([best.logits for _, best in usable], data.validation, most, keep_all)
     weighted = zip(usable, chosen.weights, strict=True)
     members = [(run, Member(run.trial, best.state, weight)) for (run, best), weight in weighted]

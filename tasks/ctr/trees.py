@@ -70,6 +70,8 @@ def first_state(trial: Trial, shape: Shape, training: Rows, validation: Rows | N
     forest, values = _as_arrays(booster.model_to_string())
     state = learners.first_state(trial, shape, len(values))
     state["bias"][0], state["table_weights"][-len(values) :] = 0, values
+    # The trees have fitted these rows already, so their leaves take far smaller steps.
+    state["table_weights_squares"][-len(values) :] = 400
     return state | forest | {"plan": plan}
 
 

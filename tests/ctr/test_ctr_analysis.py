@@ -79,6 +79,16 @@ def test_factors_recover_planted_effects_that_raw_rates_confound(client):
     assert {one["factor"] for one in job.result["factors"][:2]} == {"brand", "interstitial"}
 
 
+def test_a_time_of_day_in_its_own_column_gives_the_same_hours_as_a_timestamp(client):
+    log = demo.impressions(500)[["time", "click"]]
+    hours = []
+    for data in (log, log.assign(time=log.time.dt.strftime("%H:%M"))):
+        table = client.submit("ctr.factors", data=data, label="click").wait().table("ctr_factors")
+        hours.append(table[table.factor == "time (hour)"].set_index("level").clicks.to_dict())
+    expected = log.groupby(log.time.dt.hour.astype(str)).click.sum().to_dict()
+    assert hours == [expected, expected]
+
+
 def test_a_level_with_no_clicks_has_finite_odds_and_rare_levels_are_pooled(client):
     log = arms(a=(300, 60), b=(200, 0), c=(20, 5), d=(10, 1))
     table = client.submit("ctr.factors", data=log, label="click", levels=2).wait()

@@ -98,6 +98,11 @@ def test_rows_that_share_a_plain_id_but_differ_are_all_kept(client):
     assert result["reading"][0]["dropped"] == {"repeated impression id": 5}
 
 
+def test_ids_that_excel_has_rounded_lose_no_rows(client):
+    rounded = LOG.assign(impression_id=[f"1.{n % 3500:05}E+19" for n in range(len(LOG))])
+    assert train(client, rounded)["reading"][0]["dropped"] == {}
+
+
 def test_a_value_only_in_the_held_out_rows_is_not_in_the_vocabulary(client):
     log = LOG.copy()
     log.loc[len(log) - 200 :, "brand"] = "荣耀"
@@ -126,10 +131,12 @@ def test_a_diverged_trial_fails_alone(client, monkeypatch):
 
     monkeypatch.setattr(learners, "first_state", poisoned)
     board = train(client, model="auto", trials=5)["leaderboard"]
-    assert {row["model"] for row in board if row["ended"] == "diverged"} == {"fm"}
+    assert {row["model"] for row in board if "diverged" in row["ended"]} == {"fm"}
     assert predict(client).probability.notna().all()
     with pytest.raises(JobFailed, match="diverged"):
         train(client, model="fm")
+    with pytest.raises(JobFailed, match="diverged"):
+        train(client, model="ffm", rate=1000)
 
 
 @pytest.mark.parametrize("model", ["ffm", "deepfm"])
