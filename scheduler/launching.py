@@ -33,6 +33,7 @@ def run_key(name: str, due: datetime) -> str:
 
 def prepare_run(store: Store, name: str, schedule: Schedule, due: datetime) -> Run:
     run: Run = []
+    next_due = next((later.timestamp() for later in schedule.times_after(due.timestamp())), None)
     for position, entry in enumerate(schedule.entries):
         refusal = None
         try:
@@ -48,7 +49,9 @@ def prepare_run(store: Store, name: str, schedule: Schedule, due: datetime) -> R
                 entry.job, "{}", "", str(entry.params.get("name", "default")), schedule=name
             )
         key = f"{run_key(name, due)}/{position}"
-        run.append((replace(new, as_of=due.timestamp(), idempotency_key=key), refusal))
+        run.append(
+            (replace(new, as_of=due.timestamp(), next_due=next_due, idempotency_key=key), refusal)
+        )
     return run
 
 

@@ -39,6 +39,7 @@ class NewJob:
     after_job: str | None = None
     needs_success: bool = False
     as_of: float | None = None
+    next_due: float | None = None
     timezone: str = "UTC"
 
 
@@ -75,10 +76,11 @@ def submit(session: Session, new: NewJob, refusal: str | None = None) -> str:
     ahead = _lock(session, new.after_job) if new.after_job else None
     job = session.first(
         """INSERT INTO jobs (id, job, name, state, params, queue, priority, code_version,
-               idempotency_key, schedule, after_job, needs_success, as_of, timezone, submitted_at)
+               idempotency_key, schedule, after_job, needs_success, as_of, next_due, timezone,
+               submitted_at)
            VALUES (:id, :job, :name, 'queued', :params, :queue, :priority, :code_version,
                :idempotency_key, :schedule, :after_job, :needs_success,
-               coalesce(:as_of, nightmill_now()), :timezone, nightmill_now())
+               coalesce(:as_of, nightmill_now()), :next_due, :timezone, nightmill_now())
            ON CONFLICT (idempotency_key) DO NOTHING RETURNING *""",
         id=secrets.token_hex(6),
         **asdict(new),

@@ -37,6 +37,7 @@ Table(
     Column("after_job", Text),
     _required("needs_success", Boolean, "false"),
     _required("as_of", Double),
+    Column("next_due", Double),
     _required("timezone", Text),
     _required("submitted_at", Double),
     Column("started_at", Double),

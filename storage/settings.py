@@ -33,7 +33,7 @@ class Settings(BaseSettings):
     config: Path = Path()
     concurrency: int = Field(default_factory=usable_cores, ge=1)
     jobs: str = ""
-    token: str = Field(default="", repr=False)
+    token: str = Field(default="", repr=False, pattern=r"^[^,\s]*$")  # Flower splits on commas
     lease_seconds: float = Field(default=20, ge=1)
     retention_days: float = Field(default=30, ge=0)
     upload_limit_mb: int = Field(default=500, ge=1)

@@ -30,6 +30,7 @@ class JobInfo:
     name: str
     as_of: datetime  # the due time in the schedule's zone, or else the submission time
     schedule: str | None
+    next_due: datetime | None = None  # the schedule's due time after `as_of`
 
 
 @dataclass

@@ -43,13 +43,13 @@ def is_listening(port, host="127.0.0.1"):
 class Redis:
     program = shutil.which("redis-server")
 
-    def __init__(self):
-        self.port = free_port()
+    def __init__(self, *options):
+        self.port, self._options = free_port(), options
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.start()
 
     def start(self):
-        options = ["--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
+        options = [*self._options, "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
         self.process = subprocess.Popen([self.program, *options], stdout=subprocess.DEVNULL)
         until(lambda: is_listening(self.port), what="Redis")
 
@@ -70,6 +70,8 @@ class PostgreSQL:
         if self._user:
             shutil.chown(self.folder, self._user)
         self._control("initdb", "-o", "--no-sync --auth=trust -U postgres -E UTF8 --no-locale")
+        with open(f"{self.folder}/pg_hba.conf", "a") as rules:
+            rules.write("host all all 127.0.0.0/8 trust\n")
         self.start()
 
     def _control(self, *arguments):
@@ -94,6 +96,35 @@ class PostgreSQL:
         return f"{server}/{name}"
 
 
+def tool(name):
+    """A program on the PATH, or one that .ci/run put into .venv/tools."""
+    return shutil.which(name) or shutil.which(name, path=ROOT / ".venv" / "tools" / "bin")
+
+
+class S3:
+    program = tool("rclone")
+
+    def __init__(self, folder):
+        port = free_port()
+        Path(folder, "bucket").mkdir(parents=True)
+        options = ["--addr", f"127.0.0.1:{port}", "--auth-key", "key,secret", "--config", ""]
+        command = [self.program, "serve", "s3", str(folder), *options]
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        self.url = "s3://bucket/artifacts"
+        self.variables = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "AWS_ACCESS_KEY_ID": "key",
+            "AWS_SECRET_ACCESS_KEY": "secret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        until(lambda: is_listening(port), what="S3")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
 class Mill:
     """A home with its settings, and the installed command run against it."""
 
@@ -105,7 +136,8 @@ class Mill:
     def environment(self, **settings):
         ours = {f"NIGHTMILL_{k.upper()}": str(v) for k, v in (self.settings | settings).items()}
         others = {k: v for k, v in os.environ.items() if not k.startswith("NIGHTMILL_")}
-        return others | ours | {"PYTHONPATH": str(ROOT / "tests")}
+        path = [*filter(None, [os.environ.get("PYTHONPATH")]), str(ROOT / "tests")]
+        return others | ours | {"PYTHONPATH": os.pathsep.join(path)}
 
     def client(self, **options):
         from nightmill import Client
@@ -127,12 +159,12 @@ class Mill:
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
-    def start(self, *arguments, **settings):
+    def start(self, *arguments, prefix=(), **settings):
         """A command in the background, in its own process group. Its output goes to `.log`."""
         log = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [COMMAND, *map(str, arguments)],
+                [*prefix, COMMAND, *map(str, arguments)],
                 env=self.environment(**settings),
                 cwd=self.folder,
                 stdout=output,

@@ -29,7 +29,10 @@ def copy_query(table: Table) -> Table:
 def job_info(job: Row) -> JobInfo:
     is_offset = job.timezone[0] in "+-"
     zone = datetime.strptime(job.timezone, "%z").tzinfo if is_offset else ZoneInfo(job.timezone)
-    return JobInfo(job.id, job.name, datetime.fromtimestamp(job.as_of, zone), job.schedule)
+    next_due = datetime.fromtimestamp(job.next_due, zone) if job.next_due else None
+    return JobInfo(
+        job.id, job.name, datetime.fromtimestamp(job.as_of, zone), job.schedule, next_due
+    )
 
 
 async def _whole_flow(kind: Job, stored_params: str) -> Any:

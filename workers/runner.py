@@ -68,7 +68,9 @@ class Runner:
 
     def _load_job(self, job_id: str) -> Row:
         with self._db.read() as session:
-            return history.job(session, job_id, "id, job, name, params, as_of, timezone, schedule")
+            return history.job(
+                session, job_id, "id, job, name, params, as_of, next_due, timezone, schedule"
+            )
 
     def _kind(self, job: Row) -> Job:
         try:

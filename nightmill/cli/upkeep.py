@@ -1,7 +1,9 @@
 """`gc`, `doctor` and `migrate`."""
 
+import socket
 import sys
 from dataclasses import asdict
+from typing import Literal
 
 from nightmill.cli import display
 from nightmill.client import Client
@@ -31,7 +33,17 @@ def gc(
         )
 
 
-def doctor(*, json: bool = False) -> None:
+def doctor(*, service: Literal["worker", "beat"] | None = None, json: bool = False) -> None:
+    """Check the database, broker, artifact store, configuration, workers and beat.
+
+    Args:
+        service: A health check: only whether beat, or a worker on this host, is alive.
+    """
+    if service == "beat":
+        sys.exit(not Client().schedules.beat_is_alive())
+    if service == "worker":
+        hosts = [worker["name"].partition("@")[2] for worker in Client().workers()]
+        sys.exit(socket.gethostname() not in hosts)
     findings = list(examine(Settings()))
     if json:
         display.print_json([asdict(finding) for finding in findings])

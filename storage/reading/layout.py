@@ -192,11 +192,16 @@ def _workbook(stream: IO[bytes], file: File, options: ReadOptions, wanted: set[s
             hint = near_match(options.sheet, names)
             raise DataError(f"{file.name} has no sheet '{options.sheet}'. {hint}")
         for name in [options.sheet] if options.sheet else names:
-            cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            page = book.get_sheet_by_name(name, load_merged_cells=True)
+            cells = page.to_python(skip_empty_area=False)
             others = f" of {len(names)} (choose with --sheet)" if len(names) > 1 else ""
             layout = Layout("Excel", f"Excel, sheet '{name}'{others}")
             layout.grid = [[cell_text(cell) for cell in row] for row in cells]
             _find_header(layout, layout.grid[:_SAMPLE_ROWS], options, wanted)
+            for (top, left), (bottom, _) in page.merged_cell_ranges:
+                if top >= layout.header_row and left < layout.width:  # one label for several rows
+                    for row in layout.grid[top + 1 : bottom + 1]:
+                        row[left] = layout.grid[top][left]
             is_table = len(layout.columns) > 1 and len(cells) > layout.header_row
             fit = (is_table, len(wanted & set(map(folded, layout.columns))))
             best = max(best, (fit, layout), key=lambda pair: pair[0])

@@ -118,6 +118,7 @@ def upgrade() -> None:
         sa.Column("after_job", sa.Text()),
         sa.Column("needs_success", sa.Boolean(), server_default=sa.text("(false)"), nullable=False),
         sa.Column("as_of", sa.Double(), nullable=False),
+        sa.Column("next_due", sa.Double()),
         sa.Column("timezone", sa.Text(), nullable=False),
         sa.Column("submitted_at", sa.Double(), nullable=False),
         sa.Column("started_at", sa.Double()),

@@ -1,0 +1,130 @@
+"""The networks and regressions against torch, scipy and scikit-learn."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import optimize, sparse
+from sklearn.linear_model import Ridge
+
+from nightmill.tasks.cars import backprop, evolution, fitness, judging, ridge
+from nightmill.tasks.cars.design import Design
+from nightmill.tasks.cars.scorer import bounds
+from nightmill.tasks.learning.network import Adam, Network
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(-1, 1, (4, 300))
+Y = np.sin(2 * X[0]) * X[1] * 0.8
+
+
+def torch_outputs(network, weights):
+    values, start = torch.tensor(X), 0
+    for depth, (inputs, units) in enumerate(zip(network.sizes, network.sizes[1:], strict=False), 2):
+        matrix, start = (
+            weights[start : start + inputs * units].view(units, inputs),
+            start + inputs * units,
+        )
+        values, start = matrix @ values + weights[start : start + units, None], start + units
+        kind = network.output if depth == len(network.sizes) else network.hidden
+        values = values if kind == "linear" else getattr(torch, kind)(values)
+    return values
+
+
+@pytest.mark.parametrize(
+    ("hidden", "output", "loss"),
+    [
+        ("tanh", "linear", "squared"),
+        ("sigmoid", "tanh", "squared"),
+        ("relu", "linear", "absolute"),
+        ("relu", "sigmoid", "logistic"),
+    ],
+)
+def test_gradients_and_adam_agree_with_torch(hidden, output, loss):
+    network, y = Network((4, 3, 5, 1), hidden, output), (Y + 1) / 2
+    weights = network.initial(2, np.random.default_rng(1)).astype(float)
+    theirs = torch.tensor(weights[1], requires_grad=True)
+    ours, optimiser = Adam(weights, decay=0.1), torch.optim.AdamW([theirs], 0.01, weight_decay=0.1)
+    name = {"squared": "mse_loss", "absolute": "l1_loss", "logistic": "binary_cross_entropy"}[loss]
+    for _ in range(3):
+        optimiser.zero_grad()
+        getattr(torch.nn.functional, name)(
+            torch_outputs(network, theirs)[0], torch.tensor(y)
+        ).backward()
+        gradient, _ = network.gradient(weights, X, y, 1 / len(y), loss)
+        np.testing.assert_allclose(gradient[1], theirs.grad, atol=1e-4)
+        ours.step(gradient, 0.01)
+        optimiser.step()
+    np.testing.assert_allclose(weights[1], theirs.detach(), atol=1e-3)
+
+
+def test_the_normal_equations_are_those_of_torchs_jacobian():
+    network = Network((4, 3, 10, 1))
+    weights = network.initial(1, np.random.default_rng(1)).astype(float)
+    flat = torch.tensor(weights[0])
+    jacobian = torch.func.jacrev(lambda w: torch_outputs(network, w)[0])(flat).numpy()
+    curvature, slope = backprop.normal_equations(network, weights, (X, Y))
+    np.testing.assert_allclose(curvature, jacobian.T @ jacobian, atol=1e-9)
+    np.testing.assert_allclose(
+        slope, jacobian.T @ (torch_outputs(network, flat)[0].numpy() - Y), atol=1e-9
+    )
+
+
+def test_marquardt_reaches_the_minimum_that_scipy_finds():
+    network, y = Network((4, 1, 1)), np.tanh(X[0] - X[1]) + RNG.normal(0, 0.1, 300)
+    start = network.initial(1, np.random.default_rng(1)).astype(float)
+    state = backprop.Training(start, start)
+    backprop.train(network, state, (X, y), (X, y), until=200, goal=0)
+    theirs = optimize.least_squares(
+        lambda w: network.predict(w[None], X)[0, 0] - y, start[0], method="lm"
+    )
+    assert backprop.error(network, state.best, (X, y)) == pytest.approx(
+        2 * theirs.cost / 300, rel=1e-6
+    )
+
+
+def test_training_stops_early_and_keeps_the_best_validation_weights():
+    network, noise = Network((4, 10, 1)), (X[:, :40], RNG.normal(size=40))
+    start = network.initial(1, np.random.default_rng(1)).astype(float)
+    state = backprop.Training(start, start)
+    backprop.train(network, state, noise, (X, Y), until=1000, goal=1e-5)
+    assert state.stop == "validation error stopped falling"
+    assert backprop.error(network, state.best, (X, Y)) == min(pair[1] for pair in state.errors)
+
+
+@pytest.mark.parametrize("sizes", [(4, 1, 1), (4, 3, 10, 1), (4, 6, 2, 9, 1)])
+def test_the_fused_fitness_is_the_mean_squared_error(sizes):
+    network = Network(sizes)
+    population = network.initial(7, np.random.default_rng(1)) * 4
+    plain = ((network.predict(population.astype(float), X)[:, 0] - Y) ** 2).mean(axis=1)
+    np.testing.assert_allclose(
+        fitness.mean_squared_error(network, X, Y)(population), plain, rtol=5e-4
+    )
+
+
+def test_evolution_never_loses_its_best_and_stops_at_the_goal():
+    def cost(genomes):
+        return ((genomes - 0.5) ** 2).mean(axis=1)
+
+    start = RNG.uniform(-1, 1, (40, 20)).astype(np.float32)
+    population, curve = evolution.evolve(start, cost, 500, np.random.default_rng(1), goal=0.002)
+    assert curve == sorted(curve, reverse=True)
+    assert cost(population)[0] == curve[-1] <= 0.002 < curve[-2]
+
+
+def test_the_ridge_agrees_with_scikit_learn_where_no_price_is_an_outlier():
+    marks = sparse.csr_array(RNG.random((300, 6)) < 0.3, dtype=np.float32)
+    design, y = (
+        Design(X.T.astype(np.float32), marks, None),
+        0.3 * X[0] + 0.05 * marks @ np.arange(6) / 6,
+    )
+    theirs = Ridge(2.0, fit_intercept=False).fit(np.hstack([X.T, marks.toarray()]), y - y.mean())
+    np.testing.assert_allclose(ridge.fit(design, y, 2.0)["ridge"], theirs.coef_, atol=1e-3)
+
+
+def test_intervals_cover_nine_in_ten_of_cheap_and_of_dear_cars():
+    predicted = np.exp(RNG.uniform(0, 4, 20_000))
+    actual = predicted * np.exp(RNG.normal(0, 0.3 - 0.05 * np.log(predicted)))
+    low, high = bounds(judging.interval(actual[:5000], predicted[:5000]), predicted)
+    inside = (low <= actual) & (actual <= high)
+    assert [inside[rows].mean() for rows in (predicted < 5, predicted > 20)] == pytest.approx(
+        [0.9, 0.9], abs=0.02
+    )

@@ -1,0 +1,291 @@
+"""Flows and the ledger, through the real engine with no broker, on both databases."""
+
+import math
+import sqlite3
+import time
+from dataclasses import dataclass
+
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+
+import own_jobs
+from nightmill import Client, DataError, JobFailed, Outcome, artifacts, gather, job, step
+from nightmill.storage import cleanup, dispatch, ledger
+from nightmill.storage.errors import NightmillError
+from nightmill.storage.registry import Contest, NewModel
+from nightmill.tasks.replay import Replay
+from own_jobs import square
+
+
+def test_a_job_gives_its_result_logs_metrics_and_rows(any_client):
+    handle = any_client.submit("mine.naps", n=3, name="甲").wait()
+    assert handle.result == {"naps": 3}
+    rows = handle.table("squares")
+    assert rows["square"].tolist() == [0, 1, 4]
+    assert set(rows["job_id"]) == {handle.id}
+    assert set(rows["name"]) == {"甲"}
+    assert "slept 2" in [line["message"] for line in handle.logs()]
+    assert handle.metrics() == {"naps": [(0, 0), (1, 0), (2, 0)]}
+    assert handle.details()["chunks_done"] == 4
+
+
+def test_a_step_is_still_a_plain_function():
+    assert square.function(3) == 9
+
+
+@dataclass
+class Point:
+    x: float
+    tags: tuple[str, ...]
+
+
+@step
+def moved(point: Point) -> Point:
+    import numpy as np
+
+    return Point(np.float32(point.x), (*point.tags, "好"))
+
+
+@job("test.typed")
+async def typed() -> list[object]:
+    point = await moved(Point(math.inf, ()))
+    return [
+        point.x == math.inf,
+        point.tags == ("好",),
+        math.nan,
+        await gather([]),
+        await gather(square(2), square(2)),
+    ]
+
+
+def test_values_keep_their_types_and_equal_calls_share_a_chunk(any_client):
+    handle = any_client.submit(typed).wait()
+    assert handle.result == [True, True, None, [], [4, 4]]
+    assert len(handle.chunks()) == 2
+
+
+def test_a_fast_sub_flow_advances_while_a_slow_one_waits():
+    async def two_steps(n):
+        return await square(await square(n))
+
+    async def flow():
+        return await gather(two_steps(2), two_steps(3))
+
+    replay = Replay(flow, __name__)
+    (slow, _), (fast, _) = replay.advance({})
+    ((following, _),) = replay.advance({fast.key: "9"})
+    assert following.arguments == '{"n":9}'
+    ((last, _),) = replay.advance({slow.key: "4", following.key: "81"})
+    assert replay.advance({last.key: "16"}) == []
+    assert replay.value == [16, 81]
+
+
+@pytest.mark.parametrize(
+    ("how", "says"),
+    [("clock", "clock"), ("date", "clock"), ("coin", "random"), ("numpy", "random")],
+)
+def test_an_impure_flow_fails_and_says_so(client, how, says):
+    with pytest.raises(JobFailed, match=says):
+        client.submit("mine.impure", how=how).wait()
+
+
+def test_a_passing_fault_is_retried(any_client, tmp_path):
+    handle = any_client.submit("mine.trouble", how="io", times=2, trace=str(tmp_path / "t"))
+    assert handle.wait().result == 3
+
+
+@pytest.mark.parametrize(
+    ("how", "runs", "says"),
+    [
+        ("io", 3, "after 3 attempts: OSError"),
+        ("data", 1, "Row 3 is bad"),
+        ("memory", 3, "out of memory"),
+    ],
+)
+def test_a_lasting_fault_fails_at_the_cap_and_bad_data_at_once(
+    any_client, tmp_path, how, runs, says
+):
+    handle = any_client.submit("mine.trouble", how=how, trace=str(tmp_path / "t"))
+    with pytest.raises(JobFailed, match=says):
+        handle.wait()
+    assert len((tmp_path / "t").read_text().split()) == runs
+    assert "hunter2" not in str([handle.details(), handle.logs(), handle.chunks()])
+
+
+def test_retry_keeps_finished_chunks_and_a_failed_job_has_no_rows(any_client, tmp_path):
+    trace, gate = tmp_path / "trace", tmp_path / "gate"
+    handle = any_client.submit("mine.naps", trace=str(trace), last_gate=str(gate))
+    with pytest.raises(JobFailed):
+        handle.wait()
+    assert handle.details()["tables"] == {}
+    gate.touch()
+    assert len(handle.retry().wait().table("squares")) == 4
+    assert trace.read_text().split() == ["0", "1", "2", "3"]
+    with pytest.raises(DataError, match="only a failed or cancelled"):
+        handle.retry()
+
+
+def test_retry_computes_a_damaged_artifact_again(any_client, tmp_path):
+    trace, gate = tmp_path / "trace", tmp_path / "gate"
+    handle = any_client.submit("mine.naps", trace=str(trace), last_gate=str(gate))
+    with pytest.raises(JobFailed):
+        handle.wait()
+    gate.touch()
+    (stored,) = (p for p in (tmp_path / "home/artifacts").glob("*/*") if p.read_bytes() == b"4")
+    stored.write_bytes(b"5")
+    with pytest.raises(JobFailed, match="damaged"):
+        handle.retry().wait()
+    assert handle.retry().wait().table("squares")["square"].tolist() == [0, 1, 4, 9]
+    assert trace.read_text().split() == ["0", "1", "2", "3", "2"]
+
+
+def test_an_idempotency_key_gives_the_same_job_and_refuses_another(any_client):
+    first = any_client.submit("mine.total", idempotency_key="k")
+    assert any_client.submit("mine.total", idempotency_key="k").id == first.id
+    with pytest.raises(DataError, match="other parameters"):
+        any_client.submit("mine.total", n=3, idempotency_key="k")
+    assert len(any_client.jobs()) == 1
+
+
+def test_higher_priority_goes_first_and_equal_ones_in_order(any_client):
+    ids = [any_client.submit("mine.total", priority=p).id for p in (0, 0, 5, -1)]
+    order = []
+    for slots in range(4):
+        dispatch.renew(any_client.store.db, f"w{slots}", ["default"], 1, 60)
+        with any_client.store.db.write() as session:
+            order += [chunk.job_id for chunk in dispatch.take(session, "default")]
+    assert order == [ids[2], ids[0], ids[1], ids[3]]
+
+
+def test_the_input_is_copied_at_submission(client, tmp_path):
+    (tmp_path / "in.csv").write_text("a\nkept\n")
+    handle = client.submit("mine.cells", data=tmp_path / "in.csv")
+    (tmp_path / "in.csv").unlink()
+    assert handle.wait().result["cells"] == [["kept"]]
+    assert handle.details()["params"]["data"]["files"][0]["artifact"].startswith("sha256:")
+
+
+def test_a_query_cannot_write(any_client, tmp_path):
+    url = any_client.store.settings.database_url
+    any_client.store.settings.config.write_text(f'[sources.own]\nurl = "{url}"')
+    read = any_client.submit("mine.cells", data="sql:own:SELECT job, 1.5 AS x FROM jobs").wait()
+    assert read.result["cells"] == [["mine.cells"], ["1.5"]]
+    with pytest.raises(JobFailed, match="The query on source 'own' failed"):
+        any_client.submit("mine.cells", data="sql:own:DELETE FROM logs RETURNING id").wait()
+    assert read.logs()
+
+
+@step
+def one_row(values: dict[str, object]) -> str:
+    return artifacts().put_frame(pd.DataFrame([values]))
+
+
+@job("test.rows")
+async def rows(table: str, values: dict[str, object]) -> Outcome:
+    return Outcome(tables={table: [await one_row(values)]})
+
+
+def test_latest_views_follow_as_of_for_each_name_and_cycle(any_client):
+    def price(cycle, reserve, as_of, name="default"):
+        handle = any_client.submit(
+            rows, table="slot_prices", values={"cycle": cycle, "reserve": reserve}, name=name
+        )
+        with any_client.store.db.write() as session:
+            session.run("UPDATE jobs SET as_of = :t WHERE id = :id", t=as_of, id=handle.id)
+        handle.wait()
+
+    for run in [("a", 1, 100), ("b", 2, 200), ("a", 3, 300), ("a", 4, 50), ("a", 5, 10, "other")]:
+        price(*run)
+    with any_client.store.db.read() as session:
+        latest = session.all("SELECT name, cycle, reserve FROM latest_slot_prices ORDER BY reserve")
+    assert latest == [("default", "b", 2), ("default", "a", 3), ("other", "a", 5)]
+
+
+def test_an_own_table_takes_any_text_and_gains_columns(any_client):
+    awkward = {'a "b"; --': "x\"\n\\N, 'y", "empty": "", "%s:列": None}
+    first = any_client.submit(rows, table="notes", values=awkward).wait().table("notes")
+    assert first.iloc[0, :3].to_dict() == awkward
+    second = any_client.submit(rows, table="notes", values={"new": 2.5}).wait()
+    with any_client.store.db.read() as session:
+        assert session.all("SELECT job_id, new FROM latest_notes") == [(second.id, 2.5)]
+    with pytest.raises(JobFailed, match="cannot name a result table"):
+        any_client.submit(rows, table="jobs", values={"id": 1}).wait()
+
+
+@job("test.model")
+async def model(against: int | None = None, won: bool = False, promote: bool = False) -> Outcome:
+    contest = Contest(against, "error", 1, 2, 100, won) if against else None
+    return Outcome(model=NewModel("toy", {"rows": await one_row({"a": 1})}, {}, contest, promote))
+
+
+def test_the_champion_changes_only_by_a_fair_win_or_on_request(any_client):
+    def train(**params):
+        return any_client.submit(model, **params).wait().result["model"]
+
+    def champion():
+        (version,) = (m["version"] for m in any_client.models.list() if m["champion"])
+        return version
+
+    assert train()["champion"]
+    assert train()["promote_with"] == "nightmill models promote 2 --family toy --name default"
+    assert not train(against=1, won=False)["champion"]
+    assert train(against=1, won=True)["champion"]
+    assert not train(against=1, won=True)["champion"]  # it beat one that no longer reigns
+    assert train(promote=True)["version"] == champion() == 6
+    assert any_client.models.rollback("toy") == champion() == 4
+    assert "rollback holds" in train(against=4, won=True, promote=True)["reason"]
+    any_client.models.release("toy")
+    assert train(against=4, won=True)["champion"]
+    any_client.models.promote("toy", 2)
+    assert champion() == 2
+    with pytest.raises(DataError, match="no version 99"):
+        any_client.models.promote("toy", 99)
+
+
+def test_gc_removes_only_what_nothing_needs(any_client, tmp_path, monkeypatch):
+    gate, store = tmp_path / "gate", any_client.store
+    done, trained = any_client.submit("mine.naps", n=6).wait(), any_client.submit(model).wait()
+    failed = any_client.submit("mine.naps", n=2, last_gate=str(gate))
+    with pytest.raises(JobFailed):
+        failed.wait()
+    queued = any_client.submit("mine.cells", data=pd.DataFrame({"a": ["x"]}))
+    assert cleanup.collect(store) == {"chunks": 0, "logs": 0, "artifacts": 0, "bytes": 0}
+    assert cleanup.collect(store, days=0, dry_run=True)["artifacts"] == 0  # all under a day old
+
+    tomorrow = time.time() + 90_000
+    monkeypatch.setattr(cleanup, "time", type("Clock", (), {"time": lambda: tomorrow}))
+    removed = cleanup.collect(store, days=0)
+    assert (removed["chunks"], removed["artifacts"]) == (8, 5)
+    assert len(done.table("squares")) == 6
+    assert trained.chunks() == []
+    with store.db.read() as session:
+        assert store.artifacts.get_bytes(session.value("SELECT payload FROM models")[9:-2])
+    gate.touch()
+    assert failed.retry().wait().state == queued.wait().state == "succeeded"
+
+
+def test_a_job_says_when_its_chunks_ran_on_different_code(client, tmp_path, monkeypatch):
+    gate = tmp_path / "gate"
+    handle = client.submit("mine.naps", last_gate=str(gate))
+    with pytest.raises(JobFailed):
+        handle.wait()
+    gate.touch()
+    monkeypatch.setattr("nightmill.tasks.catalogue.code_version", lambda job: "9.9+new")
+    monkeypatch.setattr(own_jobs.nap, "version", 2)
+    details = handle.retry().wait().details()
+    assert details["chunks_done"] == 9  # the new version's naps were not taken for the old
+    assert "different code versions" in details["warnings"][0]
+
+
+def test_a_newer_database_is_refused_untouched(client):
+    with sqlite3.connect(client.store.settings.home / "nightmill.db") as database:
+        database.execute("UPDATE nightmill_version SET version_num = '9999'")
+    with pytest.raises(NightmillError, match="newer than this nightmill"):
+        Client(home=client.store.settings.home)
+
+
+def test_the_database_refuses_a_finished_job_with_no_finish_time(any_client):
+    any_client.submit("mine.total")
+    with pytest.raises(sa.exc.IntegrityError), any_client.store.db.write() as session:
+        session.run("UPDATE jobs SET state = :state", state=ledger.ENDED[0])

@@ -1,0 +1,227 @@
+"""The web server, over HTTP and in a real browser."""
+
+import io
+import shutil
+
+import httpx
+import pandas as pd
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from nightmill.demo import family_jobs
+from nightmill.tasks.cars import demo
+from support import Mill, free_port, is_listening, until
+
+HOSTILE = '<img src=x onerror="window.hacked=1"></script><a href="//x">链接</a>'
+BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    mill, port = (
+        Mill(tmp_path_factory.mktemp("web"), token="open-sesame", jobs="own_jobs"),
+        free_port(),
+    )
+    mill.start("web", "--port", port, upload_limit_mb=1)
+    mill.url, mill.inline = f"http://127.0.0.1:{port}", mill.client(inline=True)
+    mill.api = httpx.Client(
+        base_url=mill.url, headers={"Authorization": "Bearer open-sesame"}, timeout=60
+    )
+    (mill.folder / "home" / "in.csv").write_text("a\nfrom the source\n")
+    mill.inline.store.settings.config.write_text(
+        '[sources.shop]\npath = "in.csv"\n[schedules."夜间"]\njob = "mine.total"\ncron = "0 2 * * *"',
+        "utf-8",
+    )
+    until(lambda: is_listening(port))
+    yield mill
+    mill.close()
+
+
+def test_only_health_and_login_answer_without_the_token(site):
+    paths = site.api.get("/openapi.json").json()["paths"]
+    routes = [(method, path) for path, methods in paths.items() for method in methods]
+    routes += [
+        ("get", path) for path in ("/", "/docs", "/openapi.json", "/static/style.css", "/login")
+    ]
+    with httpx.Client(base_url=site.url, headers={"Authorization": "Bearer wrong"}) as stranger:
+        answered = {
+            path for method, path in routes if stranger.request(method, path).status_code != 401
+        }
+    assert answered == {"/healthz", "/login"}
+
+
+def test_a_login_cookie_does_not_serve_another_site(site):
+    with httpx.Client(base_url=site.url) as browser:
+        assert browser.post("/login", data={"token": "wrong"}).status_code == 401
+        assert (
+            "open-sesame"
+            not in browser.post("/login", data={"token": "open-sesame"}).headers["set-cookie"]
+        )
+        origins = [
+            {"Origin": site.url},
+            {"Origin": "http://127.0.0.1:1"},
+            {"Sec-Fetch-Site": "same-site"},
+            {},
+        ]
+        codes = [
+            browser.post("/api/jobs", data={"job": "mine.total"}, headers=h).status_code
+            for h in origins
+        ]
+    assert codes == [201, 403, 403, 403]
+
+
+def test_an_input_is_an_upload_or_a_named_source(site):
+    def submit(data):
+        return site.api.post("/api/jobs", json={"job": "mine.cells", "params": {"data": data}})
+
+    path = str(site.folder / "home" / "in.csv")
+    for data in (path, [path], "sql:shop:SELECT 1", {"files": []}, f"{site.url}/healthz"):
+        assert "Over HTTP" in submit(data).json()["error"]
+    assert site.api.post("/api/jobs", data={"job": "mine.cells", "data": path}).status_code == 422
+    assert site.inline.job(submit("source:shop").json()["id"]).wait().result["cells"] == [
+        ["from the source"]
+    ]
+
+
+def test_an_upload_over_the_limit_is_refused(site):
+    large = site.api.post("/api/jobs", data={"job": "mine.cells"}, files={"data": b"a\n" * 600_000})
+    unmeasured = site.api.post("/api/jobs", content=iter([b" " * 600_000] * 2))
+    assert (large.status_code, unmeasured.status_code) == (413, 413)
+
+
+def test_the_api_submits_cancels_retries_and_pages(site):
+    api, body = site.api, {"job": "mine.naps", "params": {"n": 5}, "name": "paged"}
+    job = api.post("/api/jobs", json=body, headers={"Idempotency-Key": "once"}).json()
+    assert (
+        api.post("/api/jobs", json=body, headers={"Idempotency-Key": "once"}).json()["id"]
+        == job["id"]
+    )
+    url = f"/api/jobs/{job['id']}"
+    assert [api.post(f"{url}/{verb}").json()["state"] for verb in ("cancel", "retry")] == [
+        "cancelled",
+        "queued",
+    ]
+    site.inline.job(job["id"]).wait()
+    assert [row["square"] for row in api.get(f"{url}/tables/squares?offset=2&limit=2").json()] == [
+        4,
+        9,
+    ]
+    assert [one["id"] for one in api.get("/api/jobs?name=paged").json()] == [job["id"]]
+    assert "Did you mean 'squares'" in api.get(f"{url}/tables/square").json()["error"]
+    assert api.get("/api/jobs/none").status_code == 404
+
+    site.inline.job(api.post("/api/schedules/夜间/run").json()["jobs"][0]).wait()
+    families = text_string_to_metric_families(api.get("/metrics").text)
+    values = {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+    assert values["nightmill_schedule_last_success_age_seconds", "夜间"] < 60
+    assert values["nightmill_chunk_seconds", "own_jobs.nap"] > 0
+    assert values["nightmill_jobs", "succeeded"] >= 2
+
+
+@pytest.mark.parametrize(
+    ("family", "table", "column"),
+    [
+        ("cars", "car_prices", "price"),
+        ("ctr", "ctr_predictions", "probability"),
+        ("ads", "ad_matches", "score"),
+    ],
+)
+def test_the_model_server_gives_the_batch_jobs_numbers(site, family, table, column):
+    plan = dict(family_jobs(family, site.folder / family))
+    quick = {"cars": {}, "ctr": {"model": "fm"}, "ads": {"method": "bp"}}[family]
+    site.inline.submit(f"{family}.train", **plan[f"{family}.train"] | quick).wait()
+    kind = "ads.match" if family == "ads" else f"{family}.predict"
+    batch = site.inline.submit(kind, **plan[kind]).wait().table(table)
+    records = pd.read_csv(plan[kind]["data"], dtype=str, keep_default_na=False, nrows=5).to_dict(
+        "records"
+    )
+    url = f"/api/models/{family}/default/predict"
+    alone = [
+        site.api.post(url, json={"records": [one]}).json()["predictions"][0] for one in records
+    ]
+    served = [row[column] for answer in alone for row in answer.get("matches", [answer])]
+    assert served == pytest.approx(batch[column][: len(served)].tolist(), rel=1e-5)
+    assert "has no column" in site.api.post(url, json={"records": [{"x": 1}]}).json()["error"]
+
+
+def test_a_challenger_gets_its_share_by_a_stable_key_and_a_promotion_needs_no_restart(site):
+    for seed in (1, 2):
+        listings = demo.listings(100, seed).iloc[:, seed:]
+        site.inline.submit(
+            "cars.train", data=listings, target="售价", method="linear", name="ab"
+        ).wait()
+    site.inline.models.promote("cars", 1, "ab")
+
+    def versions(seed):
+        records = demo.listings(1000, seed).assign(user=range(1000)).to_dict("records")
+        answer = site.api.post(
+            "/api/models/cars/ab/predict", json={"records": records, "key": "user"}
+        )
+        return [one["model_version"] for one in answer.json()["predictions"]]
+
+    assert set(versions(3)) == {1}
+    site.run("models", "challenge", 2, "--share", 0.1, "--name", "ab")
+    assert 70 < versions(3).count(2) < 130
+    assert versions(3) == versions(4)
+    site.run("models", "promote", 2, "--name", "ab")
+    assert set(versions(3)) == {2}
+
+
+@pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
+def test_a_person_logs_in_uploads_watches_reads_and_downloads(site, tmp_path):
+    from playwright.sync_api import expect, sync_playwright
+
+    listings = demo.listings(300).rename(columns={"表显里程": HOSTILE})
+    listings.assign(编号="=1+" + listings["编号"]).to_csv(
+        tmp_path / "车.csv", index=False, encoding="gbk"
+    )
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=BROWSER).new_page()
+        page.set_default_timeout(120_000)
+        problems, requests = [], []
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(site.url)
+        page.fill("#token", "open-sesame")
+        page.click("text=Log in")
+
+        def submit(kind, **fields):
+            page.click("nav >> text=Submit")
+            page.click(f"text={kind}")
+            page.set_input_files("#data", tmp_path / "车.csv")
+            page.click("summary")
+            for field, value in (fields | {"name": "浏览器"}).items():
+                (page.select_option if field == "method" else page.fill)(f"#{field}", value)
+            page.click("#submission button")
+
+        submit("cars.train", target="售", method="bp")
+        expect(page.locator("#problem")).to_contain_text("Did you mean '售价'", timeout=60_000)
+        page.fill("#target", "售价")
+        page.click("#submission button")
+        page.wait_for_selector("progress")
+        worker = site.start("worker", concurrency=1)
+        page.wait_for_selector(".answer")
+        page.wait_for_selector("section:has-text('Predicted against actual') .point")
+        page.wait_for_selector("section:has-text('Chunks by worker') .bars")
+        assert HOSTILE in page.locator(".ytick text").all_text_contents()
+        assert page.locator(".chart a, main img").count() == 0
+        job_id = page.url.rpartition("/")[2]
+
+        submit("cars.predict", id="编号")
+        page.click("a:text-is('car_prices')")
+        page.click("text=Next")
+        with page.expect_download() as download:
+            page.click("text=CSV")
+        prices = pd.read_csv(io.BytesIO(download.value.path().read_bytes()))
+        assert len(prices) == 300
+        assert prices["record_id"].str.startswith("'=1+").all()
+        worker.terminate()
+
+        for path in ("/", "/schedules", "/models", "/workers", "/docs"):
+            assert page.goto(site.url + path).ok
+        assert all(url.startswith(site.url) for url in requests)
+        site.run("report", job_id, "--out", tmp_path / "report.html")
+        requests.clear()
+        page.goto((tmp_path / "report.html").as_uri())
+        page.wait_for_selector(".point")
+        assert (len(requests), problems, page.evaluate("window.hacked")) == (1, [], None)
