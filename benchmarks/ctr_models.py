@@ -168,8 +168,10 @@ def xlearn(model, size, clicks, folder):
         learner = create[model]()
         learner.setTrain(f"{folder}/train")
         learner.setQuiet()
+        if model == "fm":  # these and the rates gave its lowest log loss
+            learner.disableNorm()
         settings = {"task": "binary", "epoch": epochs, "k": size, "nthread": 1}
-        settings |= {"log": f"{folder}/log", "lr": 0.05 if model == "lr" else 0.1}
+        settings |= {"log": f"{folder}/log", "lr": 0.2 if model == "ffm" else 0.05}
         seconds = timed(lambda: learner.fit(settings, f"{folder}/model"))
         learner.setTest(f"{folder}/test")
         learner.predict(f"{folder}/model", f"{folder}/logits")

@@ -134,7 +134,7 @@ def describe(
         raise DataError(f"Column '{label_column}' is the label; it cannot be the time or the id.")
     if time:
         kinds[time] = "time"
-    return Columns(label_column, kinds, unused, time, id_column, trusts_id)
+    return Columns(label_column, kinds, kinds, unused, time, id_column, trusts_id)
 
 
 def seconds(sheet: Sheet, name: str) -> NDArray[np.float64]:
@@ -159,20 +159,30 @@ def text_hashes(sheet: Sheet, name: str, exact: bool = False) -> Hashes:
     return hashes
 
 
+def _cell_hashes(sheet: Sheet, name: str, kind: Kind) -> tuple[Hashes, NDArray[np.bool_]]:
+    """Equal for cells that are read alike; and which cells are blank."""
+    if kind in ("number", "date", "time"):
+        values = sheet.numbers(name, strict=False) if kind == "number" else seconds(sheet, name)
+        return identities([values]), np.isnan(values)
+    hashes = text_hashes(sheet, name)
+    return hashes, hashes == 0
+
+
 def row_hashes(sheet: Sheet, log: Columns) -> tuple[Hashes, NDArray[np.bool_]]:
-    """A hash of each row's cells but its label, and whether all its inputs are blank."""
+    """A hash of each row's identifying cells, and whether all its inputs are blank."""
     total, is_blank = np.zeros(len(sheet), np.uint64), np.ones(len(sheet), bool)
+    found = {}
     for name, kind in log.kinds.items():
-        if not sheet.find(name):
-            continue
-        if kind in ("number", "date", "time"):
-            values = sheet.numbers(name, strict=False) if kind == "number" else seconds(sheet, name)
-            hashes, blank = identities([values]), np.isnan(values)
-        else:
-            hashes = text_hashes(sheet, name)
-            blank = hashes == 0
+        if name not in log.unused and sheet.find(name):
+            found[name, kind], blank = _cell_hashes(sheet, name, kind)
+            is_blank &= blank | (kind == "time")
+    for name, kind in log.identity.items():
+        if (name, kind) not in found:
+            try:
+                found[name, kind] = _cell_hashes(sheet, name, kind)[0]
+            except DataError:  # absent or unreadable, and not needed as an input
+                continue
+        hashes = found[name, kind]
         # An odd multiplier for each column: 1, 0 and 0, 1 are different rows.
         total += hashes * (pd.util.hash_array(np.array([label(name)], object)) | np.uint64(1))
-        if name not in log.unused and kind != "time":
-            is_blank &= blank
     return identities([total]), is_blank

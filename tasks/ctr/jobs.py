@@ -74,6 +74,11 @@ async def train(
     progress(0, "reading")
     log = await preparing.read_log(data, label, ignore, id, time)
     rival = await fitting.current_champion(False)
+    if rival and rival.model.log.identity.keys() <= log.columns.kinds.keys():
+        # Rows are recognised as the champion recognised them, to know which it has learnt.
+        log = replace(log, columns=replace(log.columns, identity=rival.model.log.identity))
+    else:
+        rival = None
     division = await preparing.divided(log, "train", rival.model if rival else None)
     if problem := _shortage(division, [TRAIN, VALIDATE], _FEWEST_OF_A_CLASS):
         raise DataError(f"{problem} Is '{log.columns.label}' the label, with 0 for no click?")

@@ -19,6 +19,7 @@ class Columns:
 
     label: str
     kinds: dict[str, Kind]  # of every column but the label, used or not
+    identity: dict[str, Kind]  # the columns by which a row is recognised, and how they are read
     unused: dict[str, str]  # column: why
     time: str | None
     id: str | None

@@ -82,7 +82,8 @@ def _as_arrays(model: str) -> tuple[Arrays, list[float]]:
     """
     roots: list[int] = []
     nodes: list[tuple[int, ...]] = []
-    masks, values = bytearray(), []
+    values: list[float] = []
+    masks = bytearray()
     for text in model.partition("end of trees")[0].split("\nTree=")[1:]:
         lines = (line.partition("=") for line in text.splitlines())
         tree = {name: numbers.split() for name, _, numbers in lines}

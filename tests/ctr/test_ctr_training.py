@@ -164,7 +164,7 @@ def test_a_new_version_replaces_the_champion_only_if_it_is_as_good(client, left_
 
 def test_a_champion_that_trained_on_the_held_out_rows_is_not_compared_on_them(client):
     train(client)
-    verdict = train(client, LOG[:2000])["model"]
+    verdict = train(client, LOG[:2000].assign(extra=LOG.age % 3), ignore=["age"])["model"]
     assert not verdict["champion"]
     assert "could not be compared" in verdict["reason"]
 
