@@ -73,12 +73,13 @@ def pair_columns(
     sheet = next(read_batches(table, 200))
     if text_name or summary_name or all(map(sheet.find, names)):
         return table, sheet.column(names[0]), sheet.column(names[1])
-    if len(sheet.columns) != 2:
+    filled = [name for name in sheet.columns if (sheet.text(name) != "").any()]
+    if len(filled) != 2:
         raise DataError(
             f"Say which columns of {table.files[0].name} to use, with --text and --summary. "
             f"It has: {', '.join(name[:30] for name in sheet.columns[:20])}."
         )
-    shorter, longer = sorted(sheet.columns, key=lambda name: _usual_length(sheet, name))
+    shorter, longer = sorted(filled, key=lambda name: _usual_length(sheet, name))
     if len(longer) > max(20, _usual_length(sheet, longer) / 5):  # that is a text, not a name
         table = replace(table, options=replace(table.options, no_header=True))
         return pair_columns(table, None, None)

@@ -94,7 +94,7 @@ async def summariser(
 
     progress(0.95, "writing sample summaries")
     tests = [lesson.test for lesson in lessons if lesson.held_out]
-    samples = tests[: corpus_steps.TEST_PAIRS] or [lesson.test for lesson in lessons]
+    samples = tests or [lesson.test for lesson in lessons]
     examined = await lstm_steps.examine(network, samples, bool(tests)).on(gpu_queue)
     result, report = reports.of_summariser(lessons, words, machine, curve, examined)
     model = NewModel(SUMMARISER, network, examined.rouge, examined.contest, promote)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import chain, islice
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
 from nightmill.storage.registry import Contest
-from nightmill.tasks.context import artifacts, champion, metric
+from nightmill.tasks.context import artifacts, champion, log, metric
 from nightmill.tasks.films import text
 from nightmill.tasks.films.corpus_steps import (
     LONGEST_TEXT,
@@ -162,7 +163,7 @@ def _summaries(network: Network, texts: list[str]) -> list[str]:
 
 @step
 def examine(network: Network, tests: list[Artifact], held_out: bool) -> Examined:
-    pairs = [pair for one in tests for pair in artifacts().get_json(one)][:TEST_PAIRS]
+    pairs = list(islice(chain.from_iterable(map(artifacts().get_json, tests)), TEST_PAIRS))
     texts, wanted = [source for source, _ in pairs], [summary for _, summary in pairs]
     written = _summaries(network, texts)
     scores = rouge(written, wanted)
@@ -215,5 +216,11 @@ def sample_synopses(parts: list[Artifact], films: int, seed: int) -> Synopses:
 @step
 def encode_with_lstm(network: Network, films: Artifact) -> Artifact:
     ids = _ids(network, artifacts().get_arrow(films)["text"].to_pylist(), _ENCODED_WORDS)
+    if strangers := sum((words == text.UNK).all() for words in ids):
+        log(
+            f"The encoder knows no word of {strangers:,} films, so only their blend lists mean "
+            "anything. --max-unknown leaves such films out.",
+            "warning",
+        )
     vectors = _loaded(network)[1].vectors(ids, pooled=network.encoder == "lstm")
     return artifacts().put_arrays({"vectors": vectors})

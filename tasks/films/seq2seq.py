@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from nightmill.tasks.films import bag
 from nightmill.tasks.films.terms import Terms
-from nightmill.tasks.films.text import EOS, GO, PAD, UNK
+from nightmill.tasks.films.text import EOS, GO, PAD
 
 Texts = Sequence[NDArray[np.int32]]
 
@@ -92,7 +92,7 @@ class Encoder(nn.Module):
 
     @torch.inference_mode()
     def vectors(self, texts: Texts, pooled: bool) -> NDArray[np.float32]:
-        """Zeros for a text with no known word. Equal texts get equal vectors, to the last bit."""
+        """Equal texts get equal vectors, to the last bit."""
         places: dict[bytes, int] = {}
         at = [places.setdefault(words.tobytes(), len(places)) for words in texts]
         distinct = [np.frombuffer(words, np.int32) for words in places]
@@ -100,7 +100,6 @@ class Encoder(nn.Module):
         for rows in by_length(distinct):
             found = self([distinct[row] for row in rows], pooled)
             out[rows] = (nn.functional.normalize(found) if pooled else found).cpu().numpy()
-        out[[not (words != UNK).any() for words in distinct]] = 0
         return out[at]
 
     def loss(self, views: Texts) -> Tensor:

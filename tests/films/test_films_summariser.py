@@ -57,7 +57,11 @@ def test_its_encoder_describes_films(client, lcsts, tmp_path):
     ).wait()
     nearest = job.table("film_neighbours").query("metric == 'euclidean'").iloc[0]
     assert (nearest.neighbour_id, nearest.score) == ("F00002", 0)
-    assert [film["id"] for film in job.result["left_out"]] == ["F00003"]
+    assert job.result["films"] == 90
+    assert any("no word of 1 films" in line["message"] for line in job.logs())
+    options = {"id": "编号", "text": "简介", "encoder": "seq2seq", "max_unknown": 1}
+    strict = client.submit("films.similar", data=films, **options).wait()
+    assert [film["id"] for film in strict.result["left_out"]] == ["F00003"]
 
 
 def test_an_interrupted_run_ends_with_the_same_weights(client, lcsts, monkeypatch):
