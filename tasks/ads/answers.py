@@ -1,0 +1,130 @@
+"""Survey answers as people give them: ticks, several choices in a cell, and illegal ones."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightmill.storage.errors import DataError
+from nightmill.storage.reading.numbers import is_missing
+from nightmill.storage.reading.sheet import Sheet
+from nightmill.tasks.learning.features import label
+from nightmill.tasks.learning.network import Floats
+
+MAX_CATEGORIES = 100
+SEPARATOR = re.compile(r"[|,;，；、┋\n]")
+_NOTHING = {"none", "无", "無", "没有", "沒有", "都没有", "以上都不是"}
+_YES = {"1", "yes", "y", "true", "t", "是", "有", "会", "买", "买过", "喜欢", "√", "✓", "✔", "☑"}
+_NO = {
+    "0",
+    "no",
+    "n",
+    "false",
+    "f",
+    "否",
+    "不",
+    "不是",
+    "不会",
+    "不买",
+    "没买过",
+    "不喜欢",
+    "×",
+    "✗",
+}
+_TICKS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO | _NOTHING, 0.0)
+_MALE, _FEMALE = re.compile(r"(?<![a-z])(male|man|m)\b|男"), re.compile(r"female|woman|\bf\b|女")
+_SEX = re.compile(r"(?<![a-z])(sex|gender)(?![a-z])|性别|性別")
+_SEX_BOX = re.compile(r"(?:is|sex|gender|性别|性別)?[\W_]*(male|female|男|女)性?\W*")
+
+
+def is_blank(cell: str) -> bool:
+    """To a survey's question, "none" is an answer."""
+    return label(cell) not in _NOTHING and (is_missing(cell) or cell in ("(空)", "(跳过)"))
+
+
+def choices(cell: str) -> list[str]:
+    return [one for one in map(str.strip, SEPARATOR.split(cell)) if one]
+
+
+def each_cell(sheet: Sheet, name: str, function: Callable[[str], Any]) -> NDArray[Any]:
+    codes, cells = sheet.distinct(name)
+    return np.array([function(cell) for cell in cells])[codes]
+
+
+def _ticks(sheet: Sheet, name: str) -> Floats:
+    """1 or 0; NaN for a blank, and -1 for anything else."""
+
+    def tick(cell: str) -> float:
+        word = re.sub(r"^([01])[.,]0+$", r"\1", label(cell))
+        return _TICKS.get(word, np.nan if is_blank(cell) else -1.0)
+
+    return each_cell(sheet, name, tick)
+
+
+def read_labels(sheet: Sheet, names: Sequence[str]) -> tuple[list[str], Floats]:
+    """The categories, and (category, row): 1, 0, or NaN where unknown."""
+    ticks = np.array([_ticks(sheet, name) for name in names], np.float32)
+    if len(names) == 1 and (ticks < 0).sum() > (ticks == 1).sum():
+        return _chosen(sheet, names[0])
+    for name, column in zip(names, ticks, strict=True):
+        if (column < 0).any():
+            remedy = "is neither yes nor no. Write 1 or 0, or leave it blank if unknown."
+            raise sheet.error(int((column < 0).argmax()), name, remedy)
+    return list(names), ticks
+
+
+def _chosen(sheet: Sheet, name: str) -> tuple[list[str], Floats]:
+    codes, cells = sheet.distinct(name)
+    picked = [[] if is_blank(cell) else choices(cell) for cell in cells]
+    counts: Counter[str] = Counter()
+    for some, count in zip(picked, np.bincount(codes).tolist(), strict=True):
+        counts.update({one: count for one in some if label(one) not in _NOTHING})
+    spelling = {label(one): one for one in sorted(counts, key=lambda one: (counts[one], one))}
+    if len(spelling) > MAX_CATEGORIES:
+        raise DataError(
+            f"Column '{name}' has {len(spelling):,} different choices; the limit is "
+            f"{MAX_CATEGORIES} categories. Separate several choices with | or ;."
+        )
+    keys = sorted(spelling)
+    sets = [set(map(label, some)) for some in picked]
+    table = np.array([[key in some if some else np.nan for some in sets] for key in keys])
+    return [spelling[key] for key in keys], table.astype(np.float32)[:, codes]
+
+
+def _ticks_both_sexes(cell: str) -> bool:
+    text = label(cell)
+    is_both = bool(_MALE.search(text) and _FEMALE.search(text)) or text == "both"
+    return is_both or bool(re.fullmatch(r"\d ?[|,;、┋/+&] ?[1-9]", text))
+
+
+def without_illegal(
+    sheet: Sheet, inputs: Sequence[str], ranges: dict[str, tuple[float, float]], single: list[str]
+) -> Sheet:
+    """Each of `single` is a column that takes one answer, or tick columns joined by commas."""
+    quiet, faults = sheet.uncounted(), {}
+    for name in inputs:
+        _, cells = sheet.distinct(name)
+        if _SEX.search(label(name)) or {"male", "female"} <= set(map(label, cells[:50])):
+            faults[f"both sexes ticked in '{name}'"] = each_cell(sheet, name, _ticks_both_sexes)
+    groups = [[name for name in inputs if _SEX_BOX.fullmatch(label(name))]]
+    for given in single:
+        if found := sheet.find(given):
+            several = each_cell(sheet, found, lambda cell: len(choices(cell)) > 1)
+            faults[f"several answers in '{found}'"] = several
+        else:
+            groups.append([sheet.column(name) for name in choices(given)])
+    for group in groups:
+        if len(group) > 1:
+            ticked = np.sum([_ticks(sheet, name) == 1 for name in group], axis=0)
+            faults[f"more than one of {', '.join(group)} ticked"] = ticked > 1
+    for name, (low, high) in ranges.items():
+        values = quiet.numbers(name, strict=False)
+        faults[f"'{name}' outside {low:g} to {high:g}"] = (values < low) | (values > high)
+    illegal = np.zeros(len(sheet), bool)
+    for reason, rows in faults.items():
+        sheet.reading.count_dropped(f"illegal answer: {reason}", int((rows & ~illegal).sum()))
+        illegal |= rows
+    return sheet.take(~illegal)

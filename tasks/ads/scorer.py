@@ -1,0 +1,85 @@
+"""Scores households for every ad category with a stored model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from nightmill.storage.artifacts import Artifacts
+from nightmill.storage.errors import DataError
+from nightmill.storage.reading.sheet import Sheet
+from nightmill.tasks.ads import matching
+from nightmill.tasks.learning.features import UNKNOWN, Encoder, Feature
+from nightmill.tasks.learning.network import Floats
+
+MAX_ANSWERS = 50
+_FILLED = "blank, illegal or unseen, so the mean"
+
+
+def width(feature: Feature) -> int:
+    """How many inputs a column gives."""
+    is_either_or = feature.role == "category" and len(feature.values) == 2
+    return 1 if is_either_or else len(feature.values) or 1
+
+
+def inputs(encoder: Encoder, sheet: Sheet, ranges: Mapping[str, Sequence[float]]) -> Floats:
+    """(input, row), from 0 to 1; NaN where there is no usable answer."""
+    encoded = encoder.encode(sheet.uncounted())
+    scaled = encoder.scaled(encoded, MAX_ANSWERS).T
+    x = np.vstack([np.clip(scaled, 0, 1), encoded.bags.T.toarray()])
+    unusable = []
+    for one, values in zip(encoder.of("number", "date"), encoded.quantities.T, strict=True):
+        low, high = ranges.get(one.name, (-np.inf, np.inf))
+        unusable.append(~((values >= low) & (values <= high)))
+    unusable += list(encoded.codes.T == UNKNOWN)
+    start = 0
+    features = [*encoder.of("number", "date"), *encoder.of("category"), *encoder.of("text")]
+    for at, one in enumerate(features):
+        block = x[start : start + width(one)]
+        rows = unusable[at] if at < len(unusable) else ~block.any(axis=0)
+        block[:, rows] = np.nan
+        sheet.reading.count_cells(sheet.column(one.name), _FILLED, int(rows.sum()))
+        start += width(one)
+    return x
+
+
+class Scorer:
+    def __init__(self, payload: dict[str, Any], artifacts: Artifacts) -> None:
+        self.encoder = Encoder.from_json(artifacts.get_json(payload["encoder"]))
+        self._means = artifacts.get_arrays(payload["means"])["means"]
+        self._ranges, self._categories = payload["ranges"], pa.array(payload["categories"])
+        self.threshold: float = payload["threshold"]
+        self.weights = artifacts.get_arrays(payload["weights"])["weights"]
+        shape = [len(self._means), *payload["shape"][1:]]
+        self.network = matching.network_of(payload["method"], shape)
+
+    def inputs(self, sheet: Sheet) -> Floats:
+        x = inputs(self.encoder, sheet, self._ranges)
+        return np.where(np.isnan(x), self._means, x)
+
+    def score(self, sheet: Sheet, **options: Any) -> dict[str, NDArray[Any]]:
+        x = self.inputs(sheet)
+        if len(sheet) >= 20:
+            self._check_coding(sheet)
+        scores = matching.predict(self.network, self.weights[-1], x).T.ravel()
+        return {
+            "category": self._categories.take(np.arange(len(scores)) % len(self._categories)),
+            "score": scores,
+            "push": (scores >= self.threshold).astype(np.int8),
+        }
+
+    def _check_coding(self, sheet: Sheet) -> None:
+        """Sex as 1 and 2, given to a model that learnt 男 and 女, would all become the mean."""
+        for one in self.encoder.features:
+            name = sheet.column(one.name)
+            is_closed = one.role == "number" or 0 < len(one.values) <= 5
+            if is_closed and sheet.reading.cells.get(name, {}).get(_FILLED) == len(sheet):
+                cells = sheet.distinct(name)[1]
+                if sum(map(bool, cells)) > 1 and sheet.kind(name) != "empty":
+                    learnt = ", ".join(one.values) or f"numbers from {one.low:g} to {one.high:g}"
+                    raise DataError(
+                        f"Column '{name}' holds answers such as '{max(cells)[:40]}', but the "
+                        f"model learnt {learnt}. Write it as the survey did."
+                    )
