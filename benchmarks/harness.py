@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
-from support import REAL_DATA, Mill, PostgreSQL, Redis
+import psutil
 
-__all__ = ["Mill", "PostgreSQL", "Redis"]
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+from support import REAL_DATA, Mill, PostgreSQL, Redis, free_port, is_listening, until
+
+__all__ = ["Mill", "PostgreSQL", "Redis", "free_port", "is_listening", "until"]
 
 
 class NoData(Exception):
@@ -30,16 +32,29 @@ class Row:
     met: bool | None = None
 
 
-def speed(measure: str, ours: float, peer_name: str, peer: float, target: float) -> Row:
-    """Two times in seconds; `target` is the wanted ratio of the peer's to ours."""
+def speed(
+    measure: str, ours: float, peer_name: str, peer: float, target: float, unit: str = "s"
+) -> Row:
+    """Two times; `target` is the wanted ratio of the peer's to ours."""
     ratio = peer / ours
     return Row(
         measure,
-        f"{ours:.3g} s ({ratio:.2f}x)",
-        f"{peer_name} {peer:.3g} s",
+        f"{ours:.3g} {unit} ({ratio:.2f}x)",
+        f"{peer_name} {peer:.3g} {unit}",
         f"{target:g}x",
         ratio >= target,
     )
+
+
+def wall_time(work: Callable[[], Any], repeats: int = 3) -> float:
+    return best_time(work, repeats, time.perf_counter)
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    """Used so far by these processes and their children."""
+    roots = [psutil.Process(pid) for pid in pids]
+    family = [*roots, *(child for root in roots for child in root.children(recursive=True))]
+    return float(sum(sum(process.cpu_times()[:4]) for process in family))
 
 
 def best_time(work: Callable[[], Any], repeats: int = 3, clock: Any = time.process_time) -> float:

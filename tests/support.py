@@ -85,6 +85,10 @@ class PostgreSQL:
     def stop(self):
         self._control("stop", "--wait", "--mode", "immediate")
 
+    @property
+    def pid(self):
+        return int(Path(self.folder, "postmaster.pid").read_text().split()[0])
+
     def remove(self):
         self.stop()
         shutil.rmtree(self.folder)

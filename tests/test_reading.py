@@ -74,6 +74,7 @@ FORMS = {
     "month first": as_csv(date="%m/%d/%Y"),
     "chinese dates": as_csv(date="%Y年%m月%d日"),
     "titles": "Sales report\nPrinted,2020-01-01\n\n" + as_csv(),
+    "units row": as_csv([["", "", "万元", ""], *ROWS]),
     "empty rows": as_csv().replace("\r\n", "\r\n,,,\r\n\r\n"),
     "totals": as_csv() + "Total,,1246.75\n\nSource: the shop\n",
     "loose header": as_csv(header=[" CAR  ID", "名称 ", "price", "SOLD"]),

@@ -28,9 +28,9 @@ def site(tmp_path_factory):
         base_url=mill.url, headers={"Authorization": "Bearer open-sesame"}, timeout=60
     )
     (mill.folder / "home" / "in.csv").write_text("a\nfrom the source\n")
+    schedule = '[schedules."夜间"]\njob = "mine.total"\ncron = "0 2 * * *"'
     mill.inline.store.settings.config.write_text(
-        '[sources.shop]\npath = "in.csv"\n[schedules."夜间"]\njob = "mine.total"\ncron = "0 2 * * *"',
-        "utf-8",
+        f'{schedule}\n[sources.shop]\npath = "in.csv"', "utf-8"
     )
     until(lambda: is_listening(port))
     yield mill

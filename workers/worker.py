@@ -21,11 +21,13 @@ from nightmill.workers.runner import patiently
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
 )
+# torch keeps a kernel for each batch shape, which by default adds up to a gigabyte a process.
+FEW_KERNELS = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "32")
 
 
 def serve(settings: Settings, routes: Sequence[str], parent: int | None = None) -> None:
     """With `parent`, the worker leaves when that process has gone."""
-    os.environ.update(settings.environment() | ONE_THREAD)
+    os.environ.update(settings.environment() | ONE_THREAD | FEW_KERNELS)
     store = patiently(lambda: Store(settings))
     configure(app, settings)
     name = f"worker-{secrets.token_hex(3)}@{socket.gethostname()}"

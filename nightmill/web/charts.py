@@ -99,7 +99,7 @@ def _axis(label: str, is_log: bool) -> dict[str, Any]:
         "gridcolor": _GRID,
         "zeroline": False,
     }
-    return axis | ({"type": "log", "minorloglabels": "complete"} if is_log else {})
+    return axis | ({"type": "log", "dtick": "D2", "minorloglabels": "complete"} if is_log else {})
 
 
 def _layout(height: int) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from nightmill.storage.artifacts import Artifacts
 from nightmill.storage.errors import DataError, near_match
-from nightmill.storage.reading.numbers import decimal_mark
+from nightmill.storage.reading.numbers import decimal_mark, is_missing, split_number
 from nightmill.storage.reading.source import File, ReadOptions, Table
 
 MAX_COLUMNS = 10_000
@@ -40,6 +40,7 @@ class Layout:
     columns: dict[str, int] = field(default_factory=dict)  # name: position in a row
     width: int = 0
     header_row: int = 0  # from 1; 0 where there is none
+    has_units_row: bool = False  # right under the header
     has_row_labels: bool = False
     repeated_names: list[str] = field(default_factory=list)
     encoding: str = ""
@@ -225,7 +226,9 @@ def json_record(line: str, file: File, number: int) -> dict[str, Any]:
 def _text(stream: IO[bytes], file: File, options: ReadOptions, wanted: set[str]) -> Layout:
     text, encoding = _sample(stream, file, options.encoding)
     if "\0" in text[:4096]:
-        raise DataError(f"{file.name} is not a table of text. If it is UTF-16, give --encoding.")
+        raise DataError(
+            f"{file.name} has NUL bytes. If it is UTF-16 text, give --encoding utf-16-le."
+        )
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         lines = enumerate(text.split("\n")[:-1] or [text], 1)
         keys = {key: None for number, line in lines for key in json_record(line, file, number)}
@@ -273,11 +276,30 @@ def _header_index(grid: Grid, wanted: set[str]) -> int:
     return wide[-1]
 
 
+def _is_units_row(rows: Grid) -> bool:
+    """Whether the first row has only short words, each above a column of numbers."""
+    words = {at: cell.strip() for at, cell in enumerate(rows[0] if rows else []) if cell.strip()}
+    below = [row for row in rows[1:20] if len(row) >= len(rows[0])]
+    return (
+        bool(words)
+        and all(
+            len(word) <= 12
+            and not any(map(str.isdigit, word))
+            and (cells := [row[at] for row in below if not is_missing(row[at].strip())])
+            and all(map(split_number, cells))
+            for at, word in words.items()
+        )
+        and not all(map(is_missing, words.values()))
+    )
+
+
 def _find_header(layout: Layout, grid: Grid, options: ReadOptions, wanted: set[str]) -> None:
     if not any(cell.strip() for row in grid for cell in row):
         return
     layout.header_row = 0 if options.no_header else _header_index(grid, wanted) + 1
     body = [row for row in grid[layout.header_row :] if any(row)]
+    layout.has_units_row = not options.no_header and _is_units_row(grid[layout.header_row :])
+    body = body[layout.has_units_row :]
     usual = Counter(map(len, body)).most_common(1)[0][0] if body else 0
     header = [" ".join(cell.split()) for cell in grid[layout.header_row - 1]]
     if options.no_header:

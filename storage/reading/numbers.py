@@ -73,7 +73,9 @@ def mark_shown_by(numbers: Iterable[Typed | None]) -> str | None:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    return mark_shown_by(split_number(cell) for cell in cells if "," in cell or "." in cell)
+    """What a file's bare numbers show. A spreadsheet rewrites those, but not "2.5 km"."""
+    numbers = [split_number(cell) for cell in cells if "," in cell or "." in cell]
+    return mark_shown_by(one for one in numbers if one and not (one.unit or one.multiplier))
 
 
 def is_ambiguous(number: Typed) -> bool:

@@ -28,7 +28,8 @@ _TOTAL = re.compile(
     r"((grand|sub)[ -]?)?totals?|sum|summe|gesamt|[合总總小共]\s*[计計]|汇总|匯總|总和", re.I
 )
 _NOTE = re.compile(
-    r"(notes?|source|generated|exported|printed)\b|\*|#|注|备注|说明|制表|导出|(数据)?来源", re.I
+    r"(notes?|source|generated|exported|printed)\b|\*|#|```|注|备注|说明|制表|导出|(数据)?来源",
+    re.I,
 )
 _SUBTOTALS = pa.array(["小计", "小計", "Subtotal", "subtotal", "SUBTOTAL"])
 
@@ -37,9 +38,10 @@ def data_rows(
     stream: IO[bytes], file: File, layout: Layout, dropped: Counter[str]
 ) -> Iterator[Batch]:
     """Counts in `dropped` whatever it leaves out."""
+    dropped["a row of units"] += layout.has_units_row
     held: Batch | None = None  # one batch behind, to know which rows are the last
     for cells, lines in _raw(stream, file, layout, dropped):
-        skipped = int(np.searchsorted(lines, layout.header_row, "right"))
+        skipped = int(np.searchsorted(lines, layout.header_row + layout.has_units_row, "right"))
         dropped["title rows"] += int((lines < layout.header_row).sum())
         cells, lines = cells.slice(skipped), lines[skipped:]
         for position in set(range(layout.has_row_labels, layout.width)) - {

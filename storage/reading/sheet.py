@@ -1,6 +1,7 @@
 """A table's cells, typed column by column on request, with a record of how they were read."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -60,7 +61,8 @@ class Sheet:
         return self.origin.reading
 
     def find(self, name: str) -> str | None:
-        return name if name in self.cells.schema.names else match_column(name, self.columns)
+        is_exact = self.cells.schema.get_field_index(name) >= 0
+        return name if is_exact else match_column(name, self.columns)
 
     def column(self, name: str) -> str:
         """The column's name as the file spells it, or an error with the near match."""
@@ -114,7 +116,10 @@ class Sheet:
 
     def distinct(self, name: str) -> tuple[NDArray[np.int32], list[str]]:
         """Each row's index into the column's distinct cells, and those cells."""
-        encoded = self.cells[self.column(name)].combine_chunks().dictionary_encode()
+        column = self.cells[self.column(name)]
+        if len(self) == 1:  # a served record, for which Arrow's fixed cost would be all the cost
+            return np.zeros(1, np.int32), column.to_pylist()
+        encoded = column.combine_chunks().dictionary_encode()
         return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
 
     def numbers(self, name: str, strict: bool = True) -> NDArray[np.float64]:
@@ -135,7 +140,8 @@ class Sheet:
         column = self.cells[name]
         if mark == ".":
             try:
-                filled = pc.if_else(pc.equal(column, ""), None, column)
+                has_blanks = pc.min(pc.binary_length(column)).as_py() == 0
+                filled = pc.if_else(pc.equal(column, ""), None, column) if has_blanks else column
                 plain = filled.cast(pa.float64()).to_numpy()
             except pa.ArrowInvalid:
                 pass
@@ -242,14 +248,14 @@ class Sheet:
         if not total:
             return "empty"
         units: Counter[str] = Counter()
-        dated = 0
+        dated, is_named_date = 0, re.search("date|日期|时间", name, re.I)  # 42491 or 20160501
         for cell, count in counts.items():
             number = numbers.split_number(cell)
             if number and (
                 len(number.digits) < 2 or not number.digits[:2].isdigit() or cell[0] != "0"
             ):
                 units[number.unit] += count
-            if not number or number.unit == "年":
+            if not number or number.unit == "年" or (is_named_date and len(cell) > 4):
                 dated += count * bool(dates.readings(cell))
         if dated >= 0.9 * total:
             return "date"

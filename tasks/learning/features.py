@@ -23,7 +23,7 @@ def label(cell: str) -> str:
     """One spelling for a category: `Petrol ` and `petrol`, or `5.0` and `5`, are the same."""
     if cell.isascii() and cell.isalnum():
         return cell.lower()
-    text = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
+    text = " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).rstrip(".。")
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
 
 

@@ -51,7 +51,7 @@ def test_repeats_in_other_cities_and_row_order_change_nothing(client):
 
 def test_a_column_derived_from_the_price_is_named_and_the_new_price_is_not(client):
     cars = listings(400)
-    new = (cars.groupby("名称")["售价"].transform("max") * 1.6).round(1)
+    new = (cars.groupby(cars["名称"].str[:5])["售价"].transform("max") * 1.6).round(1)
     cars = cars.assign(
         新车价=new, 便宜=(new - cars["售价"]).round(2), 税=(cars["售价"] * 0.1).round(3)
     )
