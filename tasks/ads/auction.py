@@ -1,5 +1,6 @@
 """One slot's sealed-bid auction: exact winners, and VCG prices."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,9 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+# The jump heuristic takes three quarters of the time on problems this small. scipy hands the
+# option to HiGHS with a warning that it does not know it.
+_EXACT = {"mip_rel_gap": 0, "mip_heuristic_run_feasibility_jump": False}
 
 
 def winners(values: Floats, seconds: Floats, capacity: float) -> Mask:
@@ -19,13 +23,15 @@ def winners(values: Floats, seconds: Floats, capacity: float) -> Mask:
     able = order[(place < room // lengths[order]) & (values[order] > 0)]
     if lengths[able].sum() > room:
         unit = np.gcd.reduce(lengths[able])
-        solved = milp(
-            -values[able],
-            constraints=LinearConstraint(lengths[able] // unit, ub=room // unit),
-            integrality=1,
-            bounds=Bounds(0, 1),
-            options={"mip_rel_gap": 0},
-        )
+        fits = LinearConstraint(lengths[able] // unit, ub=room // unit)
+        with warnings.catch_warnings(action="ignore"):
+            solved = milp(
+                -values[able],
+                constraints=fits,
+                integrality=1,
+                bounds=Bounds(0, 1),
+                options=dict(_EXACT),
+            )
         able = able[solved.x > 0.5] if solved.success else able
         if lengths[able].sum() > room:
             raise ArithmeticError(f"The solver found no winners that fit: {solved.message}")

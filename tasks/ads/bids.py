@@ -18,8 +18,8 @@ MAX_BIDS = 200_000
 MAX_BIDS_A_SLOT = 2000
 MAX_SECONDS = 86_400
 LISTED = 2000  # losing bids in the result; `slot_bids` has them all
-_BIDS_A_CHUNK = 300
-_STORED = ["slot", "advertiser", "seconds", "amount", "category"]
+_BIDS_A_CHUNK = 1000
+_STORED = ["slot", "advertiser", "seconds", "amount", "category", "weight"]
 
 
 def reserves_of(output: Output) -> pd.Series:
@@ -55,7 +55,7 @@ def _book(bids: pd.DataFrame, card: pd.DataFrame, reserves: pd.Series) -> Book:
 def rebooked(past: pd.DataFrame, card: Sheet, reserves: pd.Series) -> Book | None:
     """An earlier auction's bids, under other reserves."""
     slots = _card(card)
-    bids = past.set_index(past["slot"].map(label).to_numpy())[_STORED].assign(weight=1.0)
+    bids = past.set_index(past["slot"].map(label).to_numpy())[_STORED]
     bids = bids[bids.index.isin(slots.index)]
     return _book(bids, slots, reserves) if len(bids) else None
 
@@ -78,17 +78,26 @@ def _weights(sheet: Sheet, audience: Audience) -> tuple[pd.Series, Reading]:
 
 
 def open_sale(
-    sheet: Sheet, card_sheet: Sheet, given: str | None, audience: Audience | None, is_replay: bool
+    sheet: Sheet,
+    card_sheet: Sheet,
+    given: str | None,
+    audience: Audience | None,
+    is_replay: bool,
+    reserve_column: str | None,
 ) -> Sale:
     if len(sheet) > MAX_BIDS:
         raise DataError(f"There are {len(sheet):,} bids; the limit is {MAX_BIDS:,}.")
     card, reading = _card(card_sheet), [sheet.reading, card_sheet.reading]
-    if is_replay and not given and not cycles.newest("slot_prices"):
+    if reserve_column:
+        cycle, source = given or "", reserve_column
+        reserves = pd.Series(columns.amounts(card_sheet, reserve_column), card.index)
+    elif is_replay and not given and not cycles.newest("slot_prices"):
         cycle, source, reserves = "", "", pd.Series(0.0, card.index)
     else:
         prices = cycles.to_sell(given)
-        cycle, source, reserves = prices.cycle, prices.job_id, reserves_of(prices)
-        sheet = columns.of_cycle(sheet, cycle)
+        cycle, reserves = prices.cycle, reserves_of(prices)
+        source = f"cycle {cycle}" if is_replay else prices.job_id
+    sheet = columns.of_cycle(sheet, cycle, must_match=not is_replay)
     keys = columns.keys(sheet, "slot")
     if (unknown := ~pd.Index(keys).isin(card.index)).any():
         hint = near_match(sheet.text("slot").iloc[unknown.argmax()], card["slot"])

@@ -45,10 +45,13 @@ def amounts(sheet: Sheet, name: str, least: float = 0, most: float = 1e12) -> ND
     return values
 
 
-def of_cycle(sheet: Sheet, cycle: str) -> Sheet:
+def of_cycle(sheet: Sheet, cycle: str, must_match: bool = False) -> Sheet:
     """A table may hold several cycles, told apart by a `cycle` column."""
-    if not sheet.find("cycle") or len(set(cycles := keys(sheet, "cycle"))) == 1:
+    if not sheet.find("cycle"):
+        return sheet
+    cycles = keys(sheet, "cycle")
+    if len(set(cycles)) == 1 and not must_match:
         return sheet
     if label(cycle) not in cycles:
-        raise sheet.error(0, "cycle", f"is one of several cycles, none '{cycle}'. Give --cycle.")
+        raise sheet.error(0, "cycle", f"is not cycle '{cycle}', nor is any row. Give --cycle.")
     return sheet.drop(cycles != label(cycle), "of another cycle")

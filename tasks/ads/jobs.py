@@ -163,7 +163,7 @@ async def price(
 
 
 def _check_priced(given: Any) -> None:
-    if given.cycle or not (given.replay or given.reserve):
+    if not given.reserve_column and (given.cycle or not (given.replay or given.reserve)):
         cycles.to_sell(given.cycle)
 
 
@@ -179,12 +179,15 @@ async def auction(
         Sequence[Annotated[float, about("Per 5 seconds", ge=0)]],
         about("Replay under this reserve per 5 seconds too", max_length=20),
     ] = (),
+    reserve_column: Annotated[
+        str | None, ColumnOf("rate_card"), about("Replay under the reserves in this column")
+    ] = None,
 ) -> Outcome:
     """Settle a cycle's sealed bids: winners and VCG prices. Or replay bids under other reserves."""
     watching = Audience(audience, audience_id) if audience else None
-    is_replay = replay or bool(reserve)
+    is_replay = bool(replay or reserve or reserve_column)
     progress(0.05, "reading")
-    sale = await steps.open_sale(bids, rate_card, cycle, watching, is_replay)
+    sale = await steps.open_sale(bids, rate_card, cycle, watching, is_replay, reserve_column)
     progress(None, "settling")
     if is_replay:
         result = {"cycle": sale.cycle or None, "replays": await _replays(sale, reserve)}
@@ -214,9 +217,9 @@ async def _replays(sale: Sale, flat_reserves: Sequence[float]) -> list[dict[str,
         under(f"the median price, {median:,.2f}", flat=median),
         (under(f"{flat:,.2f}", flat=flat) for flat in flat_reserves),
         (
-            under(f"{times:.0%} of cycle {sale.cycle}", times)
+            under(f"{times:.0%} of {sale.reserves}", times)
             for times in _REPLAYED_AT
-            if sale.cycle
+            if sale.reserves
         ),
     )
     base = free["revenue"]

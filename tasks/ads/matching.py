@@ -23,12 +23,16 @@ class Recipe:
     rate: float = 0.03
     penalty: float = 0.0  # L2, against the loss summed over the rows
     noise: float = 0.0  # added to the inputs, in their standard deviations
+    lasso: float = 0.0  # L1 on the first layer, which silences questions that do not matter
 
 
 RECIPES = {
-    "logistic": [Recipe(penalty=penalty) for penalty in (1, 10, 40, 150, 600)],
+    "logistic": [
+        *(Recipe(penalty=penalty) for penalty in (2, 30, 200)),
+        *(Recipe(penalty=10, lasso=lasso) for lasso in (4, 12, 24)),
+    ],
     "bp": [Recipe(penalty=penalty) for penalty in (0.2, 2)],
-    "ensemble": [Recipe(4, 0.01, 5, 0.3), Recipe(4, 0.01, 3, 1.1)],
+    "ensemble": [Recipe(4, 0.01, 2, 0.3, 3), Recipe(4, 0.01, 3, 1.1)],
 }
 
 
@@ -78,9 +82,10 @@ def train(
     share = (np.nansum(y, axis=1) + 1) / (known.sum(axis=0) + 2)
     last *= 0.1
     thresholds[:] = np.log(share / (1 - share))[:, None] / (2 if is_tanh else 1)
-    penalty = np.zeros_like(weights)
+    penalty = np.zeros_like(weights[:1])
     for matrix, _ in network.layers(penalty):
         matrix[:] = recipe.penalty / rows
+    first = slice(network.sizes[0] * network.sizes[1])
 
     updates = int(np.clip(rows // 4, 600, 2400))
     optimiser, curve = Adam(weights), []
@@ -93,7 +98,10 @@ def train(
         own /= np.maximum(own.sum(axis=1, keepdims=True), 1)
         emphasis = own[:, None] * known[batch].T
         gradient, _ = network.gradient(weights, seen, targets[batch].T, emphasis, loss)
-        optimiser.step(gradient + penalty * weights, recipe.rate * (1 - update / updates))
+        gradient += penalty * weights
+        if recipe.lasso:
+            gradient[:, first] += recipe.lasso / rows * np.clip(100 * weights[:, first], -1, 1)
+        optimiser.step(gradient, recipe.rate * (1 - update / updates))
         if update % (updates // _CURVE_POINTS) == 0 or update == updates - 1:
             some = slice(None, None, rows // 500 + 1)
             pair = weights[[0, -1]]

@@ -85,7 +85,7 @@ class Sale:
     cycle: str
     book: Book
     capacity: dict[str, float]  # seconds of each slot on sale, in the rate card's order
-    reserves: str  # where they come from
+    reserves: str  # the pricing job, or for a replay their name; "" where there are none
     reading: list[Reading]
 
 

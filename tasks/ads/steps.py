@@ -101,11 +101,16 @@ def price_slots(
 
 @step
 def open_sale(
-    bids: Table, rate_card: Table, cycle: str | None, audience: Audience | None, is_replay: bool
+    bids: Table,
+    rate_card: Table,
+    cycle: str | None,
+    audience: Audience | None,
+    is_replay: bool,
+    reserve_column: str | None,
 ) -> Sale:
     from nightmill.tasks.ads.bids import open_sale
 
-    return open_sale(read(bids), read(rate_card), cycle, audience, is_replay)
+    return open_sale(read(bids), read(rate_card), cycle, audience, is_replay, reserve_column)
 
 
 @step

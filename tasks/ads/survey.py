@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nightmill.storage.errors import DataError
+from nightmill.storage.reading.layout import folded
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.storage.registry import Model
 from nightmill.tasks.ads import answers, matching, options
@@ -104,17 +105,17 @@ def _role(sheet: Sheet, name: str) -> Role | None:
     is_unique = len(cells) > 0.9 * len(sheet)
     if kind == "empty" or (_ID.fullmatch(label(name)) and len(cells) > 0.3 * len(sheet)):
         return None
-    picked = [answers.choices(cell) for cell in cells]
-    has_several = np.array([len(some) > 1 for some in picked])[codes].mean() > 0.05
-    offered = {label(one) for some in picked for one in some}
-    if kind != "number" and has_several and len(offered) < min(len(cells), 2 * MAX_ANSWERS):
-        return "text"
     if kind == "number":
         values = np.sort(sheet.numbers(name, strict=False))
         return None if is_unique and (np.diff(values) == 1).mean() > 0.8 else "number"
     if kind == "date":  # birthdays tell people apart; the day of the survey does not
         years = quantity(sheet, name, "date")
         return "date" if np.nanmax(years) - np.nanmin(years) > 10 else None
+    picked = [answers.choices(cell) for cell in cells]
+    has_several = np.array([len(some) > 1 for some in picked])[codes].mean() > 0.05
+    offered = {label(one) for some in picked for one in some}
+    if has_several and len(offered) < min(len(cells), 2 * MAX_ANSWERS):
+        return "text"
     return "category" if kind == "category" else None
 
 
@@ -148,7 +149,7 @@ def _identities(sheet: Sheet, encoder: Encoder) -> Hashes:
             else quantity(quiet, one.name, one.role)
         )
         # With its name, or answers of 1 and 5 would be the same record as 5 and 1.
-        columns.append(identities([values, np.array([label(one.name)], object)[[0] * len(quiet)]]))
+        columns.append(identities([values]) ^ identities([np.array([folded(one.name)], object)]))
     return identities(columns)
 
 
