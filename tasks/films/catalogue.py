@@ -86,7 +86,7 @@ def leave_out(films: Any, mask: Any, reason: str, left_out: list[LeftOut]) -> An
 def apply_word_filters(
     films: Any, filters: Filters, model: dict[str, Any], left_out: list[LeftOut]
 ) -> Any:
-    """Unless the stored model has a vocabulary, a known word is one that the catalogue uses enough."""
+    """A known word is in the stored vocabulary or, without one, common enough in the catalogue."""
     import numpy as np
 
     skipped: Collection[str] = text.STOP_WORDS

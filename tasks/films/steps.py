@@ -18,7 +18,7 @@ from nightmill.tasks.flow import step
 if TYPE_CHECKING:
     from nightmill.tasks.films.terms import Terms
 
-FILMS_PER_PART = 16_384
+FILMS_PER_PART = 12_288
 MAX_NEIGHBOURS = 10_000_000  # films times --top
 TRAINING_FILMS, _TRAINING_TERMS = 20_000, 2000
 
