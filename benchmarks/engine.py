@@ -214,7 +214,7 @@ def _writing(title: str, url: str) -> Row:
 
         def theirs() -> None:
             with client.store.db.write() as session:
-                cursor = session.connection.connection.cursor()
+                cursor = session.cursor
                 if url:
                     with cursor.copy("COPY car_prices FROM STDIN (FORMAT csv)") as copy:
                         copy.write(ready)

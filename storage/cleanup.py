@@ -2,8 +2,6 @@
 
 import time
 
-import sqlalchemy as sa
-
 from nightmill.storage.artifacts import REFERENCE
 from nightmill.storage.store import Store
 
@@ -39,17 +37,17 @@ def collect(
 
     of_kept_jobs = f"FROM chunks WHERE job_id NOT IN (SELECT id FROM jobs WHERE {is_old})"
     holders = (
-        "SELECT params FROM jobs WHERE state != 'succeeded' OR finished_at >= :before",
-        f"SELECT arguments || coalesce(result, '') {of_kept_jobs}",
+        "SELECT params AS held FROM jobs WHERE state != 'succeeded' OR finished_at >= :before",
+        f"SELECT arguments || coalesce(result, '') AS held {of_kept_jobs}",
         # Last, since a job that ends meanwhile moves its references here.
-        "SELECT coalesce(result, '') || coalesce(report, '') FROM jobs",
-        "SELECT payload FROM models",
+        "SELECT coalesce(result, '') || coalesce(report, '') AS held FROM jobs",
+        "SELECT payload AS held FROM models",
     )
     keep: set[str] = set()
     with store.db.read() as session:
-        streaming = session.connection.execution_options(yield_per=500)
         for query in holders:
-            for (text,) in streaming.execute(sa.text(query), {"before": before}):
+            session.run(f"SELECT * FROM ({query}) AS t WHERE held LIKE '%sha256:%'", before=before)
+            for (text,) in session.cursor:
                 keep.update(REFERENCE.findall(text))
     count, size = store.artifacts.remove_except(keep, started - _DAY, dry_run)
     return removed | {"artifacts": count, "bytes": size}

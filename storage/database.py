@@ -1,13 +1,16 @@
 """Transactions on SQLite or PostgreSQL, in SQL that both understand.
 
-Times are seconds since 1970 by `nightmill_now()`, the database's clock.
+Times are seconds since 1970 by `nightmill_now()`, the database's clock. SQLAlchemy pools the
+connections and runs DDL; statements go straight to the driver, at a third of the cost.
 """
 
 import fcntl
+import re
 import time
+from collections import namedtuple
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,28 +18,48 @@ import sqlalchemy as sa
 
 from nightmill.storage.errors import NightmillError
 
-Row = sa.Row[*tuple[Any, ...]]
+Row = Any  # a named tuple
 Unreachable = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError)
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = 0x6E6D696C
-_statement = lru_cache(maxsize=512)(sa.text)
+
+
+@lru_cache(maxsize=512)
+def _for_psycopg(sql: str) -> str:
+    return re.sub(r":([a-z_]+)", r"%(\1)s", sql.replace("%", "%%"))
 
 
 class Session:
-    def __init__(self, connection: sa.Connection) -> None:
-        self.connection = connection
-        self.is_sqlite = connection.dialect.name == "sqlite"
+    def __init__(self, db: "Database", pooled: Any) -> None:
+        self._db, self._pooled = db, pooled
+        self.is_sqlite, self.cursor = db.is_sqlite, pooled.cursor()
+
+    @cached_property
+    def connection(self) -> sa.Connection:
+        """For SQLAlchemy's and Alembic's DDL, in the same transaction."""
+        connection = sa.Connection(self._db.engine, self._pooled)
+        connection.begin()
+        return connection
 
     def run(self, sql: str, /, **values: Any) -> int:
         """Returns the number of rows changed."""
-        return self.connection.execute(_statement(sql), values).rowcount
+        self.cursor.execute(sql if self.is_sqlite else _for_psycopg(sql), values)
+        return int(self.cursor.rowcount)
 
     def run_many(self, sql: str, rows: Sequence[Mapping[str, Any]]) -> int:
-        return self.connection.execute(_statement(sql), rows).rowcount if rows else 0
+        if len(rows) <= 1:
+            return self.run(sql, **rows[0]) if rows else 0
+        self.cursor.executemany(sql if self.is_sqlite else _for_psycopg(sql), rows)
+        return int(self.cursor.rowcount)
 
     def all(self, sql: str, /, **values: Any) -> Sequence[Row]:
-        return self.connection.execute(_statement(sql), values).all()
+        self.run(sql, **values)
+        row_types = self._db.row_types
+        if sql not in row_types:
+            names = [column[0] for column in self.cursor.description]
+            row_types[sql] = namedtuple("Row", names, rename=True)
+        return list(map(row_types[sql]._make, self.cursor.fetchall()))
 
     def first(self, sql: str, /, **values: Any) -> Row | None:
         rows = self.all(sql, **values)
@@ -59,27 +82,46 @@ class Database:
         parsed = with_driver(url)
         self.is_sqlite = parsed.get_backend_name() == "sqlite"
         self._lock_path = f"{parsed.database}.lock"
-        if self.is_sqlite:
-            self.engine = sa.create_engine(parsed, connect_args={"timeout": 60}, max_overflow=-1)
-            sa.event.listen(self.engine, "connect", _prepare_sqlite)
-        else:
-            # Without these a cut network would hang a worker for many minutes.
-            patience = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
-            self.engine = sa.create_engine(parsed, connect_args=patience)
-            sa.event.listen(self.engine, "connect", _prepare_postgresql)
+        self.row_types: dict[str, Any] = {}
+        # Without these a cut network would hang a worker for many minutes.
+        patience = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
+        self.engine = sa.create_engine(
+            parsed,
+            connect_args={"timeout": 60} if self.is_sqlite else patience,
+            max_overflow=-1,
+            isolation_level="AUTOCOMMIT",
+        )
+        sa.event.listen(
+            self.engine, "connect", _prepare_sqlite if self.is_sqlite else _prepare_postgresql
+        )
         self._migrate()
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        with self.engine.connect() as connection:
-            yield Session(connection)
+        """Each statement sees what was committed before it."""
+        driver_error = self.engine.dialect.loaded_dbapi.Error
+        try:
+            pooled = self.engine.raw_connection()
+            try:
+                yield Session(self, pooled)
+            except driver_error:
+                pooled.invalidate()
+                self.engine.dispose()  # after a restart, the idle connections are dead too
+                raise
+            finally:
+                pooled.close()
+        except driver_error as error:
+            raise sa.exc.DBAPIError.instance(None, None, error, driver_error) from None
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
-        with self._sqlite_turn() if self.is_sqlite else nullcontext(), self.engine.begin() as link:
-            if self.is_sqlite:
-                link.exec_driver_sql("BEGIN IMMEDIATE")
-            yield Session(link)
+    def write(self, one_statement: bool = False) -> Iterator[Session]:
+        """A transaction. A single statement is one already, which saves two round trips."""
+        with self._sqlite_turn() if self.is_sqlite else nullcontext(), self.read() as session:
+            if not one_statement:
+                session.run("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+            yield session  # on an error, the pool rolls back
+            if not one_statement:
+                session.run("COMMIT")
 
     @contextmanager
     def _sqlite_turn(self) -> Iterator[None]:
@@ -116,7 +158,6 @@ class Database:
 
 
 def _prepare_sqlite(connection: Any, _: Any) -> None:
-    connection.isolation_level = None
     connection.create_function("nightmill_now", 0, time.time)
     connection.create_function("greatest", 2, max, deterministic=True)
     connection.execute("PRAGMA synchronous = FULL")
@@ -129,6 +170,6 @@ def _prepare_postgresql(connection: Any, _: Any) -> None:
     # between two ANALYZEs, and a scan planned while they were empty would stay in use.
     connection.execute(
         "SET idle_in_transaction_session_timeout = '60s'; SET timezone = 'UTC';"
-        "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off"
+        "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;"
+        "SET plan_cache_mode = force_generic_plan"
     )
-    connection.commit()

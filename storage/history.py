@@ -27,7 +27,7 @@ def job(session: Session, job_id: str, columns: str = "*") -> Row:
 
 
 def _summary(row: Row) -> dict[str, Any]:
-    summary = row._asdict()
+    summary: dict[str, Any] = row._asdict()
     for key in ("as_of", "submitted_at", "started_at", "finished_at"):
         summary[key] = timestamp(summary[key])
     if summary["progress"] is None:

@@ -19,7 +19,8 @@ FLOW = "flow"
 ENDED = ("succeeded", "failed", "cancelled")
 _LONGEST_BACK_OFF = 300
 _MINE = "id = :id AND attempt = :attempt AND state = 'running'"
-_CLAIM = "id, attempt, job_id, step, arguments, barrier, route"
+_CLAIM = """id, attempt, job_id, step, arguments, barrier, route,
+    (SELECT retries FROM jobs WHERE jobs.id = job_id) AS retries"""
 
 
 class Refused(Exception):
@@ -97,7 +98,7 @@ def submit(session: Session, new: NewJob, refusal: str | None = None) -> str:
 
 
 def claim(db: Database, chunk_id: int, route: str, holder: Holder) -> Row | None:
-    with db.write() as session:
+    with db.write(one_statement=True) as session:
         # The second case repeats a claim whose answer was lost on the way back.
         return session.first(
             f"""UPDATE chunks SET state = 'running', attempt = attempt + 1, route = :route,

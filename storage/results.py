@@ -66,7 +66,6 @@ def _insert(session: Session, job: Row, table: str, batch: pa.Table, first_row: 
     stamp = {"job_id": job.id, "name": job.name, "as_of": as_of}
     batch = batch.append_column("row_number", pa.array(np.arange(len(batch)) + first_row))
     target = f'"{table}" ({_quoted([*batch.column_names, *stamp])})'
-    cursor: Any = session.connection.connection.cursor()
     if session.is_sqlite:
         # Many rows a statement, with the stamp bound once, halve the time of `executemany`.
         width = batch.num_columns
@@ -77,13 +76,13 @@ def _insert(session: Session, job: Row, table: str, batch: pa.Table, first_row: 
             some = cells[start : start + step]
             values = ", ".join([row] * (len(some) // width))
             sql = f"INSERT INTO {target} SELECT *, ?, ?, ? FROM (VALUES {values})"
-            cursor.execute(sql, [*stamp.values(), *some])
+            session.cursor.execute(sql, [*stamp.values(), *some])
     else:
         for column, value in stamp.items():
             batch = batch.append_column(column, pa.repeat(value, len(batch)))
         text = io.BytesIO()
         pyarrow.csv.write_csv(batch, text, pyarrow.csv.WriteOptions(include_header=False))
-        with cursor.copy(f"COPY {target} FROM STDIN (FORMAT csv)") as copy:
+        with session.cursor.copy(f"COPY {target} FROM STDIN (FORMAT csv)") as copy:
             copy.write(text.getbuffer())
 
 

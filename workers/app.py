@@ -20,7 +20,11 @@ def configure(celery: Celery, settings: Settings) -> Celery:
         broker_url=settings.broker_url,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
-        broker_transport_options={"socket_timeout": 10, "socket_connect_timeout": 5},
+        broker_transport_options={
+            "socket_timeout": 10,
+            "socket_connect_timeout": 5,
+            "ack_emulation": False,
+        },
         # Leases, retries and results are the ledger's, so Celery acks early and keeps nothing.
         task_ignore_result=True,
         task_publish_retry=False,

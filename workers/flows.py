@@ -60,11 +60,10 @@ class Flows:
 
     def advance(self, claim: Row, kind: Job, job: Row) -> Sequence[Row]:
         flow = self._kept.pop(job.id, None)  # it goes back only if this advance is committed
+        if flow is None or flow.retries != claim.retries:
+            replay = Replay(lambda: _whole_flow(kind, job.params), kind.flow.__module__)
+            flow = _Suspended(replay, Context(self._store, job_info(job)), claim.retries)
         with self._store.db.read() as session:
-            retries = history.job(session, job.id, "retries").retries
-            if flow is None or flow.retries != retries:
-                replay = Replay(lambda: _whole_flow(kind, job.params), kind.flow.__module__)
-                flow = _Suspended(replay, Context(self._store, job_info(job)), retries)
             finished = history.results_since(session, job.id, flow.last_commit)
         with using(flow.context):
             calls = flow.replay.advance({chunk.key: chunk.result for chunk in finished})
