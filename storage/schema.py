@@ -223,6 +223,20 @@ result_table(
 )
 result_table("slot_awards", cycle=Text, slot=Text, advertiser=Text, seconds=Double, price=Double)
 result_table(
+    "slot_bids",
+    cycle=Text,
+    slot=Text,
+    advertiser=Text,
+    seconds=Double,
+    amount=Double,
+    category=Text,
+    weight=Double,
+    floor=Double,
+    won=Integer,
+    price=Double,
+    reason=Text,
+)
+result_table(
     "ctr_predictions", record_id=Text, probability=Double, bid=Double, model_version=Integer
 )
 result_table(
@@ -237,7 +251,7 @@ result_table(
 )
 
 # Their latest rows are kept for each cycle, not only for each name.
-BY_CYCLE = ("slot_prices", "slot_awards")
+BY_CYCLE = ("slot_prices", "slot_awards", "slot_bids")
 
 
 def latest_view(table: str, by_cycle: bool = False) -> str:

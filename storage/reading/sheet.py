@@ -243,12 +243,16 @@ class Sheet:
         column = self.cells[self.column(name)]
         column = column.filter(pc.not_equal(column, ""))
         spread = column.take(np.arange(0, len(column), math.ceil(len(column) / _KIND_SAMPLE) or 1))
+        is_named_date = re.search("date|日期|时间", name, re.I)  # then 42491 or 20160501 is one
+        is_plain = pc.all(pc.match_substring_regex(spread, r"^-?(0|[1-9]\d*)(\.\d+)?$")).as_py()
+        if is_plain and not is_named_date:
+            return "number"
         counts = Counter(cell for cell in spread.to_pylist() if not numbers.is_missing(cell))
         total = counts.total()
         if not total:
             return "empty"
         units: Counter[str] = Counter()
-        dated, is_named_date = 0, re.search("date|日期|时间", name, re.I)  # 42491 or 20160501
+        dated = 0
         for cell, count in counts.items():
             number = numbers.split_number(cell)
             if number and (

@@ -194,6 +194,26 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "slot_bids",
+        sa.Column("cycle", sa.Text()),
+        sa.Column("slot", sa.Text()),
+        sa.Column("advertiser", sa.Text()),
+        sa.Column("seconds", sa.Double()),
+        sa.Column("amount", sa.Double()),
+        sa.Column("category", sa.Text()),
+        sa.Column("weight", sa.Double()),
+        sa.Column("floor", sa.Double()),
+        sa.Column("won", sa.Integer()),
+        sa.Column("price", sa.Double()),
+        sa.Column("reason", sa.Text()),
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("as_of", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("row_number", sa.Integer(), autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("job_id", "row_number"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "slot_prices",
         sa.Column("cycle", sa.Text()),
         sa.Column("slot", sa.Text()),
@@ -363,6 +383,7 @@ def upgrade() -> None:
         "ad_matches",
         "slot_prices",
         "slot_awards",
+        "slot_bids",
         "ctr_predictions",
         "ctr_factors",
     ):
