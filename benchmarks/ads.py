@@ -52,7 +52,8 @@ def quality(name: str) -> Iterator[Row]:
 def script(database: Path, table: str, *arguments: Any) -> tuple[float, pd.DataFrame]:
     started = time.perf_counter()
     command = [sys.executable, ads_script.__file__, *map(str, arguments)]
-    subprocess.run(command, check=True, env=os.environ | {"PYTHONWARNINGS": "ignore"})
+    quiet = os.environ | {"PYTHONWARNINGS": "ignore"}
+    subprocess.run(command, check=True, env=quiet, stdout=subprocess.DEVNULL)
     seconds = time.perf_counter() - started
     with closing(sqlite3.connect(database)) as connection:
         return seconds, pd.read_sql(f"SELECT * FROM {table} LIMIT 60000", connection)

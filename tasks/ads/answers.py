@@ -36,7 +36,7 @@ _NO = {
 }
 _TICKS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO | _NOTHING, 0.0)
 _MALE, _FEMALE = re.compile(r"(?<![a-z])(male|man|m)\b|男"), re.compile(r"female|woman|\bf\b|女")
-_SEX = re.compile(r"(?<![a-z])(sex|gender)(?![a-z])|性别|性別")
+_SEX = re.compile(r"q?[\d\W]*(your |[您你]的)?(sex|gender|性别|性別)是?\W*(\(.*\))?")
 _SEX_BOX = re.compile(r"(?:is|sex|gender|性别|性別)?[\W_]*(male|female|男|女)性?\W*")
 
 
@@ -100,15 +100,23 @@ def _ticks_both_sexes(cell: str) -> bool:
     return is_both or bool(re.fullmatch(r"\d ?[|,;、┋/+&] ?[1-9]", text))
 
 
+def _sex_columns(sheet: Sheet, inputs: Sequence[str]) -> list[str]:
+    """By name, or else by answers. Beside the viewer's own, "children's sex" may well be both."""
+
+    def has_both(name: str) -> bool:
+        cells = set(map(label, sheet.distinct(name)[1][:50]))
+        return any(cells >= pair for pair in ({"male", "female"}, {"m", "f"}, {"男", "女"}))
+
+    return [name for name in inputs if _SEX.fullmatch(label(name))] or [*filter(has_both, inputs)]
+
+
 def without_illegal(
     sheet: Sheet, inputs: Sequence[str], ranges: dict[str, tuple[float, float]], single: list[str]
 ) -> Sheet:
     """Each of `single` is a column that takes one answer, or tick columns joined by commas."""
     quiet, faults = sheet.uncounted(), {}
-    for name in inputs:
-        _, cells = sheet.distinct(name)
-        if _SEX.search(label(name)) or {"male", "female"} <= set(map(label, cells[:50])):
-            faults[f"both sexes ticked in '{name}'"] = each_cell(sheet, name, _ticks_both_sexes)
+    for name in _sex_columns(sheet, inputs):
+        faults[f"both sexes ticked in '{name}'"] = each_cell(sheet, name, _ticks_both_sexes)
     groups = [[name for name in inputs if _SEX_BOX.fullmatch(label(name))]]
     for given in single:
         if found := sheet.find(given):

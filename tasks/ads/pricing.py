@@ -21,7 +21,7 @@ class _Elsewhere:
     def __init__(self, sheet: Sheet, cycle: str, audience: Audience | None) -> None:
         self._sheet, self._audience = sheet, audience
         self.auction = cycles.before(cycle, "slot_awards")
-        self.bids = self.auction and read_output("slot_bids", self.auction.job_id)
+        self.bids = read_output("slot_bids", self.auction.job_id) if self.auction else None
         self.notes: list[str] = []
         self.reading: list[Reading] = []
 
@@ -117,7 +117,7 @@ def price(
     shown = table.drop(columns="cycle").assign(score=scores.round(6), last_reserve=previous)
     shown["change"] = shown["reserve"] - shown["last_reserve"]
     shown["factors"] = _explanations(found, weights, relation)
-    on_card = pd.unique(columns.keys(card, "slot")) if card.find("slot") else []
+    on_card = list(dict.fromkeys(columns.keys(card, "slot"))) if card.find("slot") else []
     in_day_order = [
         *(key for key in on_card if key in shown.index),
         *shown.index.difference(on_card),
@@ -132,7 +132,7 @@ def price(
         "slots": shown.astype(object).where(shown.notna(), None).to_dict("records"),
     }
     book = None
-    if elsewhere.auction and elsewhere.bids is not None and card.find("capacity_s"):
+    if elsewhere.auction and elsewhere.bids is not None and on_card and card.find("capacity_s"):
         past = elsewhere.bids
         book = bids.rebooked(past, card, table["reserve"])
         result["replay"] = {"cycle": elsewhere.auction.cycle, "revenue": float(past["price"].sum())}

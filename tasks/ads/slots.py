@@ -81,10 +81,11 @@ def read_slots(
             columns.refuse_any(sheet, ~totals.any(axis=1)[slot], "slot", problem)
             relation[factor] = totals / totals.sum(axis=1, keepdims=True)
             continue
+        found: Floats | None = None
         if name := sheet.find(factor):
             columns.slot_keys(sheet)
-            found: Floats | None = sheet.numbers(name)[np.argsort(slot)]
-        if not name or np.isnan(found).all():  # type: ignore[arg-type]
+            found = sheet.numbers(name)[np.argsort(slot)]
+        if found is None or np.isnan(found).all():
             found = elsewhere(factor, names.index)
         if found is not None:
             sheet.reading.count_cells(name or factor, "took the mean", int(np.isnan(found).sum()))

@@ -35,14 +35,16 @@ def prepare(
     labels = list(dict.fromkeys(map(sheet.column, labels)))
     ignored, reading = [sheet.column(name) for name in ignore], sheet.reading
     reading.columns |= dict.fromkeys(ignored, "ignored") | dict.fromkeys(labels, "label")
-    columns = [name for name in sheet.columns if name not in {*labels, *ignored}]
+    columns = sorted(
+        set(sheet.columns) - {*labels, *ignored}, key=lambda name: (folded(name), name)
+    )
     _within_limits(len(sheet), len(columns))
     limits = {sheet.column(name): ends for name, ends in options.ranges(ranges).items()}
     sheet = answers.without_illegal(sheet, columns, limits, single)
     _need_rows(len(sheet), sheet)
     categories, y = answers.read_labels(sheet, labels)
     _need_both_answers(categories, y)
-    unlabelled = np.isnan(y).all(axis=0)
+    unlabelled = np.asarray(np.isnan(y).all(axis=0))
     sheet, y = sheet.drop(unlabelled, "no label"), y[:, ~unlabelled]
     _need_rows(len(sheet), sheet)
     for name, column in zip(categories, y, strict=True):
@@ -69,7 +71,7 @@ def prepare(
     }
     arrays = artifacts().put_arrays({"x": x, "y": y, "fold": fold, "coding": _coding(encoder)})
     rival = champion("ads")
-    contest = rival and _fair_score(rival, sheet.uncounted(), categories, y)
+    contest = _fair_score(rival, sheet.uncounted(), categories, y) if rival else None
     shares = np.nanmean(y, axis=1).tolist()
     return Survey(arrays, form, len(sheet), shares, matching.popular(y), contest, reading)
 

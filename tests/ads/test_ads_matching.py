@@ -33,10 +33,10 @@ def test_auto_beats_the_popular_categories_on_new_households(client):
     assert 2 * (wanted @ push) / (wanted.sum() + push.sum()) > f1[result["method"]] - 0.04
 
 
-def test_bp_is_8_7_6_and_row_order_changes_nothing(client):
+def test_bp_is_8_7_6_and_the_order_of_rows_and_columns_changes_nothing(client):
     survey = demo.survey(300)
     assert train(client, survey)["network"] == "8-7-6"
-    train(client, survey.sample(frac=1, random_state=0), name="shuffled")
+    train(client, survey.sample(frac=1, random_state=0).iloc[:, ::-1], name="shuffled")
     assert match(client, survey).equals(match(client, survey, name="shuffled"))
 
 
@@ -57,6 +57,7 @@ def test_illegal_answers_are_dropped_and_counted(client):
     survey.loc[:2, "性别"] = ["男女", "男|女", "Male, Female"]
     survey.loc[[2, 3, 4], "年龄"] = [300, -1, 121]
     survey.loc[5, "own"] = 1
+    survey["孩子性别"] = np.resize(["男", "女", "男,女"], 200)
     survey.loc[6, "行业"] = "教育;医疗"
     rules = {"range": ["年龄=0:120"], "single": ["rent,own", "行业"]}
     result = train(client, survey, **rules)
