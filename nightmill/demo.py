@@ -26,7 +26,9 @@ def run_demo(folder: Path) -> None:
     client = Client(home=folder / "home", jobs="", **own)  # type: ignore[arg-type]
     (folder / "reports").mkdir(exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    worker = processes.start("nightmill", "worker", environment=client.store.settings.environment())
+    with open(log := folder / "worker.log", "wb") as output:
+        environment = client.store.settings.environment()
+        worker = processes.start("nightmill", "worker", environment=environment, output=output)
     plans = {family: family_jobs(family, folder / "data") for family in FAMILIES}
     running: dict[str, Handle] = {}
     reports, has_failed = [], False
@@ -46,7 +48,7 @@ def run_demo(folder: Path) -> None:
                     reports[-1].write_text(offline_page(handle), encoding="utf-8")
                     has_failed |= job["state"] != "succeeded"
             if worker.poll() is not None:
-                sys.exit("The demo's worker stopped.")
+                sys.exit(f"The demo's worker stopped: see {log}")
     except KeyboardInterrupt:
         for handle in running.values():
             handle.cancel()

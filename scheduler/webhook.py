@@ -9,7 +9,7 @@ from nightmill.scheduler import schedules
 from nightmill.storage import history, ledger, schedule_state
 from nightmill.storage.store import Store
 
-_TRIES = 12  # doubling from 2 s, about two hours in all
+_TRIES = 12  # doubling from 2 s, about an hour in all
 _TIMEOUT_SECONDS = 10
 _STALE_SECONDS = 86_400  # a webhook that is set up today is not told of last month
 

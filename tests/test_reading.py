@@ -141,6 +141,12 @@ def test_other_encodings(read, encoding, names):
     assert read(content, encoding=encoding).text("name").tolist() == names
 
 
+def test_a_few_chinese_cells_among_many_numbers_are_not_garbled(read):
+    names = ["北京", "电影", "价格", "化妆品", "日期", "城市"]
+    content = as_csv([[name, *range(1000, 1300)] for name in names], ["name", *range(300)])
+    assert read(content.encode("gbk")).text("name").tolist() == names
+
+
 def test_a_merged_cell_labels_each_of_its_rows(read):
     book, out = openpyxl.Workbook(), io.BytesIO()
     for row in [["class", "n"], ["TP", 1], [None, 2], [None, 3]]:

@@ -25,7 +25,12 @@ from nightmill.storage.reading.source import File, ReadOptions, Table
 MAX_COLUMNS = 10_000
 MAX_WORKBOOK_BYTES = 2 * 2**30  # unpacked
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "big5", "cp1252"]
-_SAMPLE_BYTES = 2**22
+# The detector looks at a few windows of its input, which in a table may hold nothing but digits.
+# So it gets the sample without the middle of ASCII stretches, cut in pairs to suit UTF-16.
+_PLAIN_STRETCH = re.compile(
+    rb"(?<=[\1-\x7f]{3})(?:(?:[\1-\x7f]{64}|[\1-\x7f]{2})(?=[\1-\x7f]{3}))++"
+)
+_SAMPLE_BYTES = 2**20
 _SAMPLE_ROWS = 1000
 _TITLE_ROWS = 50
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
@@ -63,6 +68,8 @@ def missing_column(file_name: str, name: str, columns: Sequence[str]) -> DataErr
     hint = near_match(name, columns)
     if sum(bool(_NUMBER.fullmatch(column)) for column in columns) * 4 > len(columns):
         hint += " If the file has no header, add --no-header; its columns are then c1, c2…"
+    if not name.isascii() and not all(map(str.isascii, columns)) and "Did you" not in hint:
+        hint += " If those look garbled, give --encoding, such as gbk."
     return DataError(f"{file_name} has no column '{name}'. {hint}")
 
 
@@ -108,7 +115,9 @@ def _sample(stream: IO[bytes], file: File, encoding: str | None) -> tuple[str, s
         head = head[: (head.rfind(b"\n") + 1) // 2 * 2] or head
     stream.seek(0)
     if not encoding:
-        best = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0).best()
+        telling = _PLAIN_STRETCH.sub(b"", head)
+        telling *= 8 if len(telling) < 1000 else 1  # it does not judge a few characters
+        best = from_bytes(telling, cp_isolation=_ENCODINGS, threshold=1.0).best()
         if best is None:
             raise DataError(f"{file.name} is not text that nightmill knows. Give --encoding.")
         encoding = best.encoding

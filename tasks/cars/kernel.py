@@ -19,7 +19,7 @@ def _covariance_with(
     """Gives the covariance (row, training row) of a few rows at a time."""
     ramps: Floats = model["ramps"].astype(precision)
     parts = np.ones(len(model["marks"]), precision), model["marks"], model["mark_starts"]
-    marks = sparse.csr_array(parts, tuple(model["mark_shape"])).T.tocsr()
+    marks = sparse.csr_array(parts, tuple(model["mark_shape"]))
     sizes = np.maximum(np.diff(model["mark_starts"]), 1).astype(precision)
 
     def places(of: Floats) -> Floats:
@@ -34,7 +34,7 @@ def _covariance_with(
         squares = (here**2).sum(axis=1)[:, None] + lengths - 2 * here @ known.T
         distance = np.sqrt(np.maximum(squares, 0))
         matern = (1 + distance) * np.exp(-distance)
-        shared = (design.marks @ marks).toarray()
+        shared = np.ascontiguousarray((marks @ design.marks.T.toarray("C").astype(precision)).T)
         counts = np.maximum(np.diff(design.marks.indptr), 1).astype(precision)
         alike = shared * shared / (counts[:, None] * sizes)  # the squared cosine
         curved = matern * (20 + 1.5 * shared + 6 * alike * alike)

@@ -20,7 +20,7 @@ from nightmill.tasks.flow import gather
 MAX_MARQUARDT_WEIGHTS = 5000
 _WORK_PER_CHUNK = 2e11  # multiplications
 _GENERATIONS_BETWEEN_MIGRATIONS = 25
-_KERNEL_ROWS = 8000  # its cost is cubic, and above this it no longer helps
+_KERNEL_ROWS = 15_000  # its time is cubic, and its matrix then takes 0.9 GB
 _TRIALS_PER_GENERATION = 6
 
 
@@ -155,7 +155,7 @@ class Trainer:
             ("embedding", 0.5),
         ]
         if self.listings.rows <= _KERNEL_ROWS:
-            plan.append(("kernel", 2))
+            plan.insert(0, ("kernel", 2))  # the slowest goes first
         fitted = await gather(
             steps.fit_member(dataset, kind, settings, self.options.seed + at)
             for at, (kind, _) in enumerate(plan)

@@ -28,7 +28,7 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         "objective": "huber",
         "alpha": 0.1,
         "learning_rate": settings["tree_rate"],
-        "num_leaves": round(settings["leaves"]),
+        "num_leaves": round(settings["leaves"] * np.clip(len(y) / 2500, 1, 16) ** 0.5),
         "min_data_in_leaf": round(settings["leaf_rows"]),
         "feature_fraction": settings["column_share"],
         "min_data_per_group": 20,
