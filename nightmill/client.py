@@ -146,7 +146,7 @@ class Handle:
         next_look, hold_up = started, None
         with temporary_worker(self._client.store.settings, self.id, job["job"]) as worker:
             while not job["finished_at"] and time.monotonic() - started < timeout:
-                with suppress(*Unreachable), self._db.read() as session:
+                with suppress(Unreachable), self._db.read() as session:
                     job = history.summary(session, self.id)
                     if time.monotonic() >= next_look and not job["finished_at"]:
                         next_look = time.monotonic() + 1

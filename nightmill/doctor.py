@@ -24,7 +24,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         try:
             return Finding(check, "ok", without_passwords(probe(settings)))
         except Exception as error:
-            cause = without_passwords(str(getattr(error, "orig", error)))
+            cause = without_passwords(str(error))
             return Finding(check, "failed", " ".join(cause.split()), remedy)
 
     database = attempt("database", _database, "Start it, or correct NIGHTMILL_DATABASE_URL.")

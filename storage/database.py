@@ -1,28 +1,32 @@
 """Transactions on SQLite or PostgreSQL, in SQL that both understand.
 
-Times are seconds since 1970 by `nightmill_now()`, the database's clock. SQLAlchemy pools the
-connections and runs DDL; statements go straight to the driver, at a third of the cost.
+Times are seconds since 1970 by `nightmill_now()`, the database's clock. Statements go straight
+to the driver: SQLAlchemy, which only migrations need, would double the cost of a chunk and add
+half a second to a cold start.
 """
 
 import fcntl
+import importlib
 import re
 import time
+import weakref
 from collections import namedtuple
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import cached_property, lru_cache
+from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import sqlalchemy as sa
-
-from nightmill.storage.errors import NightmillError
+from nightmill.storage.errors import NightmillError, without_passwords
 
 Row = Any  # a named tuple
-Unreachable = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError)
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = 0x6E6D696C
+
+
+class Unreachable(NightmillError):
+    """The database is down, busy or full. It may be back soon."""
 
 
 @lru_cache(maxsize=512)
@@ -30,17 +34,14 @@ def _for_psycopg(sql: str) -> str:
     return re.sub(r":([a-z_]+)", r"%(\1)s", sql.replace("%", "%%"))
 
 
-class Session:
-    def __init__(self, db: "Database", pooled: Any) -> None:
-        self._db, self._pooled = db, pooled
-        self.is_sqlite, self.cursor = db.is_sqlite, pooled.cursor()
+@lru_cache(maxsize=512)
+def _row_type(names: tuple[str, ...]) -> Any:
+    return namedtuple("Row", names, rename=True)
 
-    @cached_property
-    def connection(self) -> sa.Connection:
-        """For SQLAlchemy's and Alembic's DDL, in the same transaction."""
-        connection = sa.Connection(self._db.engine, self._pooled)
-        connection.begin()
-        return connection
+
+class Session:
+    def __init__(self, cursor: Any, is_sqlite: bool) -> None:
+        self.cursor, self.is_sqlite = cursor, is_sqlite
 
     def run(self, sql: str, /, **values: Any) -> int:
         """Returns the number of rows changed."""
@@ -55,11 +56,13 @@ class Session:
 
     def all(self, sql: str, /, **values: Any) -> Sequence[Row]:
         self.run(sql, **values)
-        row_types = self._db.row_types
-        if sql not in row_types:
-            names = [column[0] for column in self.cursor.description]
-            row_types[sql] = namedtuple("Row", names, rename=True)
-        return list(map(row_types[sql]._make, self.cursor.fetchall()))
+        if not (rows := self.cursor.fetchall()):
+            return []
+        if self.is_sqlite:
+            names = tuple(column[0] for column in self.cursor.description)
+        else:  # psycopg's `description` is slow to build
+            names = tuple(self.cursor.pgresult.fname(at).decode() for at in range(len(rows[0])))
+        return list(map(_row_type(names)._make, rows))
 
     def first(self, sql: str, /, **values: Any) -> Row | None:
         rows = self.all(sql, **values)
@@ -69,49 +72,86 @@ class Session:
         row = self.first(sql, **values)
         return None if row is None else row[0]
 
+    def columns_of(self, table: str) -> list[str]:
+        """Empty if there is no such table."""
+        query = "SELECT name FROM pragma_table_info(:table)"
+        if not self.is_sqlite:
+            query = """SELECT attname FROM pg_attribute
+                       WHERE attrelid = to_regclass(quote_ident(:table)) AND attnum > 0"""
+        return [name for (name,) in self.all(query, table=table)]
 
-def with_driver(url: str) -> sa.URL:
-    parsed = sa.make_url(url)
-    if parsed.drivername in ("postgres", "postgresql"):
-        return parsed.set(drivername="postgresql+psycopg")
-    return parsed
+
+def sqlalchemy_url(url: str) -> str:
+    return re.sub(r"^postgres(ql)?(\+\w+)?:", "postgresql+psycopg:", url)
+
+
+def _close_all(connections: list[Any]) -> None:
+    while connections:
+        connections.pop().close()
 
 
 class Database:
     def __init__(self, url: str) -> None:
-        parsed = with_driver(url)
-        self.is_sqlite = parsed.get_backend_name() == "sqlite"
-        self._lock_path = f"{parsed.database}.lock"
-        self.row_types: dict[str, Any] = {}
+        self._url = sqlalchemy_url(url)
+        self.is_sqlite = url.startswith("sqlite:///")
+        if not self.is_sqlite and not self._url.startswith("postgresql+"):
+            raise NightmillError(
+                "NIGHTMILL_DATABASE_URL must start with sqlite:/// or postgresql://"
+            )
+        self._driver = importlib.import_module("sqlite3" if self.is_sqlite else "psycopg")
+        self._target = self._url.removeprefix("sqlite:///").replace("+psycopg:", ":", 1)
+        self._idle: list[Any] = []
+        weakref.finalize(self, _close_all, self._idle)
+        self._migrate()
+
+    def _connect(self) -> Any:
+        if self.is_sqlite:
+            connection = self._driver.connect(
+                self._target, 60, isolation_level=None, check_same_thread=False
+            )
+            connection.create_function("nightmill_now", 0, time.time)
+            connection.create_function("greatest", 2, max, deterministic=True)
+            connection.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; "
+                "PRAGMA journal_size_limit = 67108864"
+            )
+            return connection
         # Without these a cut network would hang a worker for many minutes.
         patience = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
-        self.engine = sa.create_engine(
-            parsed,
-            connect_args={"timeout": 60} if self.is_sqlite else patience,
-            max_overflow=-1,
-            isolation_level="AUTOCOMMIT",
+        try:
+            connection = self._driver.connect(
+                self._target, autocommit=True, client_encoding="utf8", **patience
+            )
+        except self._driver.ProgrammingError:  # its text may quote the password
+            raise NightmillError("NIGHTMILL_DATABASE_URL is not a valid PostgreSQL URL.") from None
+        # A frozen worker must not hold its locks for ever. The queue's tables grow a thousandfold
+        # between two ANALYZEs, and a scan planned while they were empty would stay in use.
+        connection.execute(
+            "SET idle_in_transaction_session_timeout = '60s'; SET timezone = 'UTC'; SET jit = off;"
+            "SET enable_seqscan = off; SET enable_bitmapscan = off;"
+            "SET plan_cache_mode = force_generic_plan"
         )
-        sa.event.listen(
-            self.engine, "connect", _prepare_sqlite if self.is_sqlite else _prepare_postgresql
-        )
-        self._migrate()
+        return connection
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """Each statement sees what was committed before it."""
-        driver_error = self.engine.dialect.loaded_dbapi.Error
+        driver = self._driver
         try:
-            pooled = self.engine.raw_connection()
             try:
-                yield Session(self, pooled)
-            except driver_error:
-                pooled.invalidate()
-                self.engine.dispose()  # after a restart, the idle connections are dead too
+                connection = self._idle.pop()
+            except IndexError:
+                connection = self._connect()
+            try:
+                yield Session(cursor := connection.cursor(), self.is_sqlite)
+                cursor.close()
+            except BaseException:
+                connection.close()  # which rolls back
                 raise
-            finally:
-                pooled.close()
-        except driver_error as error:
-            raise sa.exc.DBAPIError.instance(None, None, error, driver_error) from None
+            self._idle.append(connection)
+        except (driver.OperationalError, driver.InterfaceError, driver.InternalError) as error:
+            self.close()  # after a restart, the idle connections are dead too
+            raise Unreachable(without_passwords(f"The database failed: {error}")) from error
 
     @contextmanager
     def write(self, one_statement: bool = False) -> Iterator[Session]:
@@ -119,57 +159,49 @@ class Database:
         with self._sqlite_turn() if self.is_sqlite else nullcontext(), self.read() as session:
             if not one_statement:
                 session.run("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
-            yield session  # on an error, the pool rolls back
+            yield session
             if not one_statement:
                 session.run("COMMIT")
+
+    def close(self) -> None:
+        """Closes the idle connections. The next use opens new ones."""
+        with suppress(IndexError):  # another thread took the last
+            _close_all(self._idle)
 
     @contextmanager
     def _sqlite_turn(self) -> Iterator[None]:
         # Before 3.51.3 SQLite can corrupt its log when one connection commits while another
         # checkpoints. Checkpoints run inside commits, so one writer at a time rules that out.
         # Waiting here also replaces "database is locked".
-        with open(self._lock_path, "ab", buffering=0) as lock:
+        with open(f"{self._target}.lock", "ab", buffering=0) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 
     def _migrate(self) -> None:
         known = sorted(path.name[:4] for path in _MIGRATIONS.glob("versions/[0-9]*.py"))
-        if self.is_sqlite:
-            with self._sqlite_turn(), self.read() as session:
-                session.all("PRAGMA journal_mode = WAL")
         with self.read() as session:
-            migrated = sa.inspect(session.connection).has_table("nightmill_version")
-            found = session.value("SELECT version_num FROM nightmill_version") if migrated else None
-        if found == known[-1]:
-            return
+            is_made = session.columns_of("nightmill_version")
+            found = session.value("SELECT version_num FROM nightmill_version") if is_made else None
+            is_wal = not self.is_sqlite or session.value("PRAGMA journal_mode") == "wal"
         if found is not None and found not in known:
             raise NightmillError(
                 f"The database (format {found}) is newer than this nightmill (format {known[-1]}). "
                 "Upgrade nightmill on this machine."
             )
+        if not is_wal:
+            with self.write(one_statement=True) as session:
+                session.all("PRAGMA journal_mode = WAL")
+        if found != known[-1]:
+            self._upgrade()
+
+    def _upgrade(self) -> None:
+        import sqlalchemy as sa
         from alembic import command, config
 
-        with self.write() as session:
-            if not self.is_sqlite:
-                session.all("SELECT pg_advisory_xact_lock(:key)", key=_MIGRATION_LOCK)
-            options = config.Config(attributes={"connection": session.connection})
+        engine = sa.create_engine(self._url, poolclass=sa.NullPool)
+        with self._sqlite_turn() if self.is_sqlite else nullcontext(), engine.begin() as connection:
+            exclude_others = f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else exclude_others)
+            options = config.Config(attributes={"connection": connection})
             options.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
             command.upgrade(options, "head")
-
-
-def _prepare_sqlite(connection: Any, _: Any) -> None:
-    connection.create_function("nightmill_now", 0, time.time)
-    connection.create_function("greatest", 2, max, deterministic=True)
-    connection.execute("PRAGMA synchronous = FULL")
-    connection.execute("PRAGMA foreign_keys = ON")
-    connection.execute("PRAGMA journal_size_limit = 67108864")
-
-
-def _prepare_postgresql(connection: Any, _: Any) -> None:
-    # A frozen worker must not hold its locks for ever. The queue's tables grow a thousandfold
-    # between two ANALYZEs, and a scan planned while they were empty would stay in use.
-    connection.execute(
-        "SET idle_in_transaction_session_timeout = '60s'; SET timezone = 'UTC';"
-        "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;"
-        "SET plan_cache_mode = force_generic_plan"
-    )

@@ -11,9 +11,6 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-import sqlalchemy as sa
-
-from nightmill.storage import schema
 from nightmill.storage.database import Row, Session
 from nightmill.storage.errors import DataError, NotFound, near_match
 
@@ -22,8 +19,25 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _STAMP = ("job_id", "name", "as_of", "row_number")
+_SQL_TYPES = {"bool": "BOOLEAN", "int": "BIGINT", "uint": "BIGINT"}
+_SQL_TYPES |= dict.fromkeys(("float", "double"), "DOUBLE PRECISION")
 _ROWS_PER_INSERT = 200
 _ROWS_PER_BATCH = 100_000
+# Their latest rows are kept for each cycle, not only for each name.
+BY_CYCLE = ("slot_prices", "slot_awards", "slot_bids")
+
+
+def latest_view(table: str) -> str:
+    by_cycle = table in BY_CYCLE
+    return f"""
+        CREATE VIEW latest_{table} AS
+        SELECT t.* FROM outputs o
+        JOIN "{table}" t ON t.job_id = o.job_id {"AND t.cycle = o.cycle" if by_cycle else ""}
+        WHERE o.table_name = '{table}' AND NOT EXISTS (
+            SELECT 1 FROM outputs newer
+            WHERE newer.table_name = o.table_name AND newer.name = o.name
+              AND newer.cycle = o.cycle AND newer.as_of >= o.as_of
+              AND (newer.as_of > o.as_of OR newer.id > o.id))"""
 
 
 def load(session: Session, job: Row, table: str, parts: Iterable[pa.Table], cycle: str) -> None:
@@ -37,11 +51,13 @@ def load(session: Session, job: Row, table: str, parts: Iterable[pa.Table], cycl
         for start in range(0, len(part), _ROWS_PER_BATCH):
             batch = part.slice(start, _ROWS_PER_BATCH).select(columns)
             _insert(session, job, table, batch, first_row=counts.total() + 1)
-            is_by_cycle = table in schema.BY_CYCLE
+            is_by_cycle = table in BY_CYCLE
             counts.update(batch["cycle"].to_pylist() if is_by_cycle else {"": len(batch)})
+    if not columns:
+        return
     if not counts:
         # An auction with no winner still replaces the earlier awards of its cycle.
-        counts[cycle if table in schema.BY_CYCLE else ""] = 0
+        counts[cycle if table in BY_CYCLE else ""] = 0
     session.run_many(
         """INSERT INTO outputs (job_id, table_name, name, cycle, as_of, row_count, column_names)
            VALUES (:job, :table, :name, :cycle, :as_of, :count, :columns)""",
@@ -95,38 +111,29 @@ def _cells(column: pa.ChunkedArray) -> Any:
 
 
 def _ensure_table(session: Session, table: str, fields: pa.Schema) -> None:
-    import pyarrow as pa
-
-    known = schema.metadata.tables.get(table)
-    if known is not None and known.info.get("result"):
-        return
-    if known is not None or not re.fullmatch(r"(?!latest_|nightmill_)[a-z][a-z0-9_]{0,49}", table):
+    """Creates a table of the user's own, shaped like the families', or adds its new columns."""
+    present = session.columns_of(table)
+    is_taken = present and "row_number" not in present
+    if is_taken or not re.fullmatch(r"(?!latest_|nightmill_)[a-z][a-z0-9_]{0,49}", table):
         raise DataError(f"'{table}' cannot name a result table. Use a-z, 0-9 and _ in a new name.")
     if taken := set(_STAMP) & {name.lower() for name in fields.names}:
         raise DataError(f"Rename the column '{taken.pop()}' of {table}: every table has its own.")
-    kinds: list[tuple[Any, Any]] = [
-        (pa.types.is_boolean, sa.Boolean()),
-        (pa.types.is_integer, sa.BigInteger()),
-        (pa.types.is_floating, sa.Double()),
-    ]
-    columns = {
-        field.name: next((kind for fits, kind in kinds if fits(field.type)), sa.Text())
-        for field in fields
-    }
+    if set(fields.names) <= set(present):
+        return
     if not session.is_sqlite:
         session.all("SELECT pg_advisory_xact_lock(hashtext(:table))", table=table)
-    connection = session.connection
-    if not sa.inspect(connection).has_table(table):
-        schema.result_table(table, sa.MetaData(), **columns).create(connection)
-        session.run(schema.latest_view(table))
-        return
-    present = {column["name"] for column in sa.inspect(connection).get_columns(table)}
-    if added := [name for name in columns if name not in present]:
-        session.run(f"DROP VIEW latest_{table}")
-        for name in added:
-            definition = sa.schema.CreateColumn(sa.Column(name, columns[name])).compile(connection)
-            connection.exec_driver_sql(f'ALTER TABLE "{table}" ADD COLUMN {definition}')
-        session.run(schema.latest_view(table))
+    session.run(f"DROP VIEW IF EXISTS latest_{table}")
+    session.run(
+        f"""CREATE TABLE IF NOT EXISTS "{table}" (job_id TEXT NOT NULL, name TEXT NOT NULL,
+                as_of TIMESTAMP WITH TIME ZONE NOT NULL, row_number INTEGER NOT NULL,
+                PRIMARY KEY (job_id, row_number))"""
+    )
+    present = session.columns_of(table)
+    for field in fields:
+        if field.name not in present:
+            kind = _SQL_TYPES.get(str(field.type).rstrip("0123456789"), "TEXT")
+            session.cursor.execute(f'ALTER TABLE "{table}" ADD {_quoted([field.name])} {kind}')
+    session.run(latest_view(table))
 
 
 def read(
@@ -139,12 +146,16 @@ def read(
     tables = {name: json.loads(columns) for name, columns in session.all(query, id=job_id)}
     if table not in tables:
         raise NotFound(f"Job {job_id} has no table '{table}'. {near_match(table, tables)}")
-    stored = sa.table(table, *map(sa.column, [*tables[table], *_STAMP]))
-    rows = sa.select(*(stored.c[column] for column in tables[table])).where(
-        stored.c.job_id == job_id, stored.c.row_number.between(offset + 1, offset + limit)
-    )
-    frame = pd.read_sql(rows.order_by(stored.c.row_number), session.connection)
     (job,) = session.all("SELECT name, as_of FROM jobs WHERE id = :id", id=job_id)
+    columns, mark = _quoted(tables[table]), "?"
+    if not session.is_sqlite:  # not through `run`, for which a colon in a name would be a value
+        columns, mark = columns.replace("%", "%%"), "%s"
+    session.cursor.execute(
+        f"""SELECT {columns} FROM "{table}" WHERE job_id = {mark}
+            AND row_number BETWEEN {mark} AND {mark} ORDER BY row_number""",
+        (job_id, offset + 1, offset + limit),
+    )
+    frame = pd.DataFrame(session.cursor.fetchall(), columns=tables[table])
     return frame.assign(job_id=job_id, name=job.name, as_of=datetime.fromtimestamp(job.as_of, UTC))
 
 

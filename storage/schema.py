@@ -183,10 +183,10 @@ Table(
 )
 
 
-def result_table(table: str, within: sa.MetaData = metadata, /, **columns: Any) -> Table:
+def result_table(table: str, /, **columns: Any) -> Table:
     return Table(
         table,
-        within,
+        metadata,
         *(Column(column, kind) for column, kind in columns.items()),
         Column("job_id", Text, primary_key=True),
         _required("name", Text),
@@ -249,18 +249,3 @@ result_table(
     **_band,
     odds_ratio=Double,
 )
-
-# Their latest rows are kept for each cycle, not only for each name.
-BY_CYCLE = ("slot_prices", "slot_awards", "slot_bids")
-
-
-def latest_view(table: str, by_cycle: bool = False) -> str:
-    return f"""
-        CREATE VIEW latest_{table} AS
-        SELECT t.* FROM outputs o
-        JOIN "{table}" t ON t.job_id = o.job_id {"AND t.cycle = o.cycle" if by_cycle else ""}
-        WHERE o.table_name = '{table}' AND NOT EXISTS (
-            SELECT 1 FROM outputs newer
-            WHERE newer.table_name = o.table_name AND newer.name = o.name
-              AND newer.cycle = o.cycle AND newer.as_of >= o.as_of
-              AND (newer.as_of > o.as_of OR newer.id > o.id))"""

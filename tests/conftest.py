@@ -63,7 +63,7 @@ def any_client(request, tmp_path):
     url = "" if is_sqlite else request.getfixturevalue("postgresql").new_database()
     made = Client(home=tmp_path / "home", database_url=url, inline=True)
     yield made
-    made.store.db.engine.dispose()
+    made.store.db.close()
 
 
 @pytest.fixture(params=["embedded", "servers"])

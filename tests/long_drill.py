@@ -165,7 +165,7 @@ def drill(faults, plans, expected, job_count, fault_count):
                 active[handle, 0] = chain
         faults.handles = [handle for handle, _ in active]
         ended = sum(count for what, count in tally.items() if "cap" not in what)
-        is_due = struck.total() < min(fault_count, (ended + 3) * fault_count / job_count)
+        is_due = struck.total() < min(fault_count, (ended + 15) * fault_count / job_count)
         if is_due and faults.handles and time.monotonic() - struck_at > 0.2:
             struck[faults.strike()] += 1
             struck_at = time.monotonic()

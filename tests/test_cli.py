@@ -107,7 +107,8 @@ def test_listing_and_submitting_load_no_heavy_library(mill):
     program = (
         "import sys; from nightmill import Client; Client().kinds();"
         "Client().submit('cars.train', data='in.csv', target='Price');"
-        "print({'torch', 'pandas', 'numpy', 'sklearn', 'numba', 'celery'} & set(sys.modules))"
+        "print({'torch', 'pandas', 'numpy', 'sklearn', 'numba', 'celery', 'sqlalchemy'}"
+        " & set(sys.modules))"
     )
     options = {"env": mill.environment(), "cwd": mill.folder, "text": True}
     assert subprocess.check_output([sys.executable, "-c", program], **options) == "set()\n"

@@ -17,7 +17,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.S)
+    found = re.findall(
+        rf"```{language}\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.S
+    )
     assert found
     return found
 
@@ -39,7 +41,9 @@ def test_a_familys_example_runs_and_its_reports_render(mill, family):
     until((client := mill.client()).workers)
     run(mill, "sh", "-ec", blocks(family, "sh")[0])
     jobs = client.jobs()
-    assert {job["job"] for job in jobs} == {kind for kind in client.kinds() if kind.startswith(family)}
+    assert {job["job"] for job in jobs} == {
+        kind for kind in client.kinds() if kind.startswith(family)
+    }
     for job in jobs:
         assert 'class="chart"' in offline_page(client.job(job["id"]))
 
@@ -58,16 +62,24 @@ def test_the_http_example_runs(mill):
     mill.settings["token"], port = "token", free_port()
     mill.start("web", "--port", port)
     until(lambda: is_listening(port))
-    assert '"state":"queued"' in run(mill, "sh", "-ec", blocks("web", "sh")[0].replace("8000", str(port)))
+    assert '"state":"queued"' in run(
+        mill, "sh", "-ec", blocks("web", "sh")[0].replace("8000", str(port))
+    )
 
 
 def test_the_configuration_examples_are_valid(tmp_path):
-    (tmp_path / "nightmill.toml").write_text("\n".join(blocks("scheduling", "toml") + blocks("input", "toml")), "utf-8")
+    (tmp_path / "nightmill.toml").write_text(
+        "\n".join(blocks("scheduling", "toml") + blocks("input", "toml")), "utf-8"
+    )
     for config in (tmp_path / "nightmill.toml", ROOT / "examples" / "nightmill.toml"):
         findings = examine(Settings(home=tmp_path, config=config))
         assert [one for one in findings if one.state == "failed"] == []
 
 
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))]
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
+    ]
     assert [link for page, link in links if not (page.parent / link).exists()] == []

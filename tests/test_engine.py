@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 
 import pandas as pd
+import psycopg
 import pytest
-import sqlalchemy as sa
 
 import own_jobs
 from nightmill import Client, DataError, JobFailed, Outcome, artifacts, gather, job, step
@@ -287,5 +287,8 @@ def test_a_newer_database_is_refused_untouched(client):
 
 def test_the_database_refuses_a_finished_job_with_no_finish_time(any_client):
     any_client.submit("mine.total")
-    with pytest.raises(sa.exc.IntegrityError), any_client.store.db.write() as session:
+    with (
+        pytest.raises((sqlite3.IntegrityError, psycopg.IntegrityError)),
+        any_client.store.db.write() as session,
+    ):
         session.run("UPDATE jobs SET state = :state", state=ledger.ENDED[0])

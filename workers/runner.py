@@ -31,7 +31,7 @@ def patiently(action: Callable[[], T]) -> T:
         except Unreachable as error:
             if time.monotonic() > give_up:
                 raise
-            logger.warning("Waiting for the database: %s", error.orig)
+            logger.warning("Waiting for the database: %s", error.__cause__)
             time.sleep(pause := min(2 * pause, 2))
 
 
@@ -101,7 +101,7 @@ class Runner:
         if not is_expected:
             notes.logs.append((time.time(), "error", "".join(traceback.format_exception(error))))
         # A flow is pure, so its own exception would only be raised again.
-        in_flow = claim.step == ledger.FLOW and not isinstance(error, (OSError, *Unreachable))
+        in_flow = claim.step == ledger.FLOW and not isinstance(error, OSError)
         final = isinstance(error, DataError) or (in_flow and not is_expected)
 
         def record() -> None:

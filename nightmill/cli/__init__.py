@@ -70,11 +70,7 @@ def main() -> None:
 
 def _explained(error: Exception) -> str:
     from pydantic import ValidationError
-    from sqlalchemy.exc import ArgumentError, DBAPIError
 
-    if isinstance(error, DBAPIError | ArgumentError):
-        cause = getattr(error, "orig", error)
-        return without_passwords(f"The database failed: {cause}. Try `nightmill doctor`.")
     if isinstance(error, ValidationError) and error.title == "Settings":
         return " ".join(
             f"NIGHTMILL_{str(p['loc'][0]).upper()}: {p['msg']}." for p in error.errors()

@@ -25,7 +25,7 @@ def create_app(client: Client) -> FastAPI:
     app.state.client, app.state.token = client, settings.login_token()
     app.state.model_server = ModelServer(client.store)
     app.add_middleware(Guard, token=app.state.token, upload_limit_mb=settings.upload_limit_mb)
-    for kind in (NightmillError, HTTPException, RequestValidationError, *Unreachable):
+    for kind in (NightmillError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     app.include_router(api.router)
     app.include_router(pages.router)
@@ -59,13 +59,13 @@ def _explain(request: Request, error: Exception) -> Response:
     elif isinstance(error, RequestValidationError):
         problems = (f"{'.'.join(map(str, p['loc']))}: {p['msg']}." for p in error.errors())
         status, message = 422, " ".join(problems)
-    elif isinstance(error, NightmillError):
+    elif isinstance(error, Unreachable):  # /healthz shows this to anyone, so it gives no detail
+        status, message = 503, "The database is not answering."
+    else:
         status = (
             404 if isinstance(error, NotFound) else 422 if isinstance(error, DataError) else 503
         )
         message = without_passwords(str(error))
-    else:
-        status, message = 503, "The database is not answering."
     if "text/html" in request.headers.get("accept", ""):
         return pages.render(request, "error.html", status, message=message)
     return JSONResponse({"error": message}, status)

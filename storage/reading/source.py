@@ -168,12 +168,12 @@ def run_query(store: Store, table: Table) -> Table:
 
     import sqlalchemy as sa
 
-    from nightmill.storage.database import with_driver
+    from nightmill.storage.database import sqlalchemy_url
     from nightmill.storage.reading.layout import cell_text
 
     query = table.query
     assert query is not None
-    url = with_driver(named_source(store.settings, query.source)["url"])
+    url = sa.make_url(sqlalchemy_url(named_source(store.settings, query.source)["url"]))
     if is_sqlite := url.get_backend_name() == "sqlite":
         path = store.settings.config.parent / (url.database or "")
         if not path.is_file():

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from nightmill.storage.schema import latest_view
+from nightmill.storage.results import latest_view
 
 revision = "0001"
 down_revision = None
@@ -387,4 +387,4 @@ def upgrade() -> None:
         "ctr_predictions",
         "ctr_factors",
     ):
-        op.execute(latest_view(table, by_cycle=table.startswith("slot_")))
+        op.execute(latest_view(table))
