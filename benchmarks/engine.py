@@ -1,7 +1,6 @@
 """The cost of a chunk, of starting up, and of reading and writing a million rows."""
 
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 
 from benchmarks.harness import (
@@ -70,7 +70,9 @@ def _celery(broker: Redis) -> dict[str, float]:
 
     command = [sys.executable, "-m", "celery", "-q", "-A", peer.__name__, "worker", "-c", "2"]
     worker = subprocess.Popen(
-        [*command, "--without-gossip", "--without-mingle"], stderr=subprocess.DEVNULL
+        [*command, "--without-gossip", "--without-mingle"],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
     )
 
     def run(kind: str, n: int) -> float:
@@ -102,10 +104,10 @@ def _prefect(mill: Mill, tasks: int) -> tuple[float, float]:
         "DO_NOT_TRACK": "1",
     }
     script = [PREFECT, "-P", Path(__file__).with_name("engine_peers.py"), str(tasks)]
-    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    before, started = psutil.cpu_times(), time.perf_counter()  # the machine's, to count the server
     subprocess.run(script, env=os.environ | quiet, check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter() - started, sum(after[:2]) - sum(before[:2])
+    after = psutil.cpu_times()
+    return time.perf_counter() - started, after.user + after.system - before.user - before.system
 
 
 def _chunks(broker: Redis, database: PostgreSQL) -> Iterator[Row]:
@@ -127,14 +129,14 @@ def _chunks(broker: Redis, database: PostgreSQL) -> Iterator[Row]:
         cold = wall_time(lambda: mill.run("run", "mine.total", "--n", 1))
         if PREFECT.exists():
             _prefect(mill, 1)  # makes its database, as `migrate` made ours
-            (wall, base), (_, many) = _prefect(mill, 1), _prefect(mill, 501)
+            (wall, base), (_, many) = _prefect(mill, 1), _prefect(mill, 1001)
             yield speed("A trivial job from cold, embedded", cold, "Prefect", wall, 4)
             cost = ours["1,000 fanned out"]
             yield speed(
                 "CPU per chunk, fanned out, Redis and PostgreSQL",
                 cost,
                 "Prefect",
-                (many - base) * 2,
+                many - base,
                 10,
                 "ms",
             )

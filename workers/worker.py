@@ -4,11 +4,13 @@ import os
 import secrets
 import socket
 import sys
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from celery import signals
+from celery.worker.consumer import Consumer
 
 from nightmill.storage import dispatch
 from nightmill.storage.settings import Settings
@@ -25,6 +27,21 @@ ONE_THREAD = dict.fromkeys(
 FEW_KERNELS = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "32")
 
 
+class BatchingConsumer(Consumer):  # type: ignore[misc]
+    """Sends Flower's events ten times a second, and not twice for every chunk."""
+
+    _flush_at = 0.0  # a time and not a flag, since a reconnection clears the timer
+
+    def on_send_event_buffered(self) -> None:
+        if time.monotonic() > self._flush_at:
+            self._flush_at = time.monotonic() + 0.1
+            self.timer.call_after(0.1, self.flush_events)
+
+    def flush_events(self) -> None:
+        if self.event_dispatcher:
+            self.event_dispatcher.flush()
+
+
 def serve(settings: Settings, routes: Sequence[str], parent: int | None = None) -> None:
     """With `parent`, the worker leaves when that process has gone."""
     os.environ.update(settings.environment() | ONE_THREAD | FEW_KERNELS)
@@ -37,12 +54,16 @@ def serve(settings: Settings, routes: Sequence[str], parent: int | None = None) 
         keeper.start()
 
     def leave(**_: Any) -> None:
-        keeper.leave()
+        try:
+            worker.consumer.flush_events()
+        finally:
+            keeper.leave()
 
     signals.worker_ready.connect(start)
     signals.worker_shutting_down.connect(leave)
     signals.worker_shutdown.connect(leave)
-    app.Worker(
+    worker = app.Worker(
+        consumer_cls=BatchingConsumer,
         hostname=name,
         queues=list(routes),
         concurrency=settings.concurrency,
@@ -50,7 +71,8 @@ def serve(settings: Settings, routes: Sequence[str], parent: int | None = None) 
         quiet=True,
         without_gossip=True,
         without_mingle=True,
-    ).start()
+    )
+    worker.start()
 
 
 if __name__ == "__main__":
