@@ -104,6 +104,7 @@ def test_a_script_with_no_main_guard_waits_for_a_job(mill):
 
 def test_listing_and_submitting_load_no_heavy_library(mill):
     (mill.folder / "in.csv").write_text("Year,Price\n2020,5\n")
+    mill.run("migrate")
     program = (
         "import sys; from nightmill import Client; Client().kinds();"
         "Client().submit('cars.train', data='in.csv', target='Price');"
