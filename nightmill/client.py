@@ -151,10 +151,11 @@ class Handle:
                     if time.monotonic() >= next_look and not job["finished_at"]:
                         next_look = time.monotonic() + 1
                         served = {found.route for found in dispatch.live_workers(session)}
-                        if not served & {job["queue"], dispatch.job_route(self.id)}:
+                        if served & {job["queue"], dispatch.job_route(self.id)}:
+                            hold_up = history.hold_up(session, job)
+                        else:
                             worker.keep_running()
-                        is_starting = worker.process and not job["after_job"]
-                        hold_up = None if is_starting else history.hold_up(session, job)
+                            hold_up = worker.trouble()
                 if on_progress:
                     on_progress(job | {"hold_up": hold_up})
                 if not job["finished_at"]:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -48,7 +49,7 @@ class TemporaryWorker:
 
     def __init__(self, settings: Settings, job_id: str, kind: str, output: IO[bytes]) -> None:
         self._settings, self._job_id, self._kind, self._output = settings, job_id, kind, output
-        self._starts = 0
+        self._starts, self._started_at = 0, 0.0
         self.process: subprocess.Popen[bytes] | None = None
 
     def keep_running(self) -> None:
@@ -57,12 +58,21 @@ class TemporaryWorker:
         if self.process:
             stop(self.process)
         if self._starts == 3:
-            self._output.seek(0)
-            said = without_passwords(self._output.read().decode(errors="replace")[-2000:])
-            raise NightmillError(f"The temporary worker keeps stopping. It said:\n{said}")
+            raise NightmillError(f"The temporary worker keeps stopping. It said:\n{self._said()}")
+        self._started_at = time.monotonic()
         self._starts += 1
         arguments = ("nightmill.workers.worker", self._job_id, str(os.getpid()))
         self.process = start(*arguments, environment=self._environment(), output=self._output)
+
+    def trouble(self) -> str | None:
+        """For a worker that has not reported for work."""
+        if time.monotonic() - self._started_at < 20:
+            return None
+        return "The temporary worker has not started. Is the broker up? Try `nightmill doctor`."
+
+    def _said(self) -> str:
+        self._output.seek(0)
+        return without_passwords(self._output.read().decode(errors="replace")[-2000:])
 
     def _environment(self) -> dict[str, str]:
         """The settings, and the way to a job's module that this process imported itself."""

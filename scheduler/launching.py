@@ -14,7 +14,7 @@ from nightmill.scheduler import schedules
 from nightmill.scheduler.schedules import Entry, Schedule
 from nightmill.storage import ledger, schedule_state
 from nightmill.storage.database import Session, Unreachable
-from nightmill.storage.errors import DataError, NightmillError
+from nightmill.storage.errors import DataError, NightmillError, without_passwords
 from nightmill.storage.ledger import NewJob
 from nightmill.storage.reading.source import fill
 from nightmill.storage.store import Store
@@ -62,7 +62,7 @@ def _params(store: Store, entry: Entry, due: datetime) -> dict[str, Any]:
     def resolved(value: Any, is_input: bool) -> Any:
         if isinstance(value, list):
             return [resolved(one, is_input) for one in value]
-        if not isinstance(value, str) or value.startswith(("sql:", "source:")):
+        if not isinstance(value, str) or re.match(r"sql:|source:|[\w+]+://", value):
             return value
         value = fill(value, times)
         return store.settings.config.parent / Path(value).expanduser() if is_input else value
@@ -122,13 +122,17 @@ class Launcher:
         except DataError as error:  # a half-saved edit must not stop the last good schedules
             self._report(str(error))
         for name, schedule in self._schedules.items():
-            if isinstance(schedule, str):
-                self._report(f"Schedule {name} cannot run: {schedule}")
-            else:
+            try:
+                if isinstance(schedule, str):
+                    raise DataError(schedule)
                 for due in self._due_times(name, schedule, now):
                     self._launch(name, schedule, due)
                 with self._store.db.write() as session:
                     schedule_state.mark_handled(session, name, now)
+            except Unreachable:
+                raise
+            except Exception as error:
+                self._report(f"Schedule {name} cannot run: {without_passwords(str(error))}")
 
     def _report(self, problem: str) -> None:
         if problem not in self._reported:

@@ -166,6 +166,8 @@ def extend(
     """Adds the chunks that a flow now awaits. Gives the chunks to send next."""
     with db.write() as session:
         job = _close_flow(session, flow)
+        if progress[1] and progress[1] != job.stage:
+            log(session, job.id, f"Stage: {progress[1]}")
         session.run(
             """UPDATE jobs SET state = 'running', chunks_total = chunks_total + :added,
                    started_at = coalesce(started_at, nightmill_now()),
@@ -321,7 +323,7 @@ def _identity(chunk: Row) -> dict[str, Any]:
 
 def _lock(session: Session, job_id: str) -> Row:
     lock = "" if session.is_sqlite else "FOR NO KEY UPDATE"
-    columns = "id, state, queue, priority, commits, error, code_version"
+    columns = "id, state, queue, priority, commits, stage, error, code_version"
     (job,) = session.all(f"SELECT {columns} FROM jobs WHERE id = :id {lock}", id=job_id)
     return job
 

@@ -33,6 +33,8 @@ class Needs:
         self.columns = columns
 
 
+QUEUE_NAME = r"^[A-Za-z0-9_-]{1,60}$"
+GpuQueue = Annotated[str | None, about("Queue of the workers with a GPU", pattern=QUEUE_NAME)]
 Seed = Annotated[int, about("The same seed gives the same result", ge=0, lt=2**31)]
 Promote = Annotated[bool, about("Make the new model the champion, whatever it scores")]
 ModelVersion = Annotated[int | None, about("A model version; the champion by default", ge=1)]
@@ -49,9 +51,7 @@ class JobOptions(BaseModel):
         pattern=r"^[^/\x00-\x1f]{1,100}$",
     )
     priority: int = Field(0, description="Higher goes first", ge=-1000, le=1000)
-    queue: str = Field(
-        "default", description="The workers' queue", pattern=r"^[A-Za-z0-9_-]{1,60}$"
-    )
+    queue: str = Field("default", description="The workers' queue", pattern=QUEUE_NAME)
     idempotency_key: str | None = Field(
         None, description="Submitting with the same key again gives the same job", max_length=200
     )

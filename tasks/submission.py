@@ -1,5 +1,6 @@
 """Checks a job's parameters and snapshots its inputs, before anything is queued."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from datetime import datetime, timedelta
@@ -63,6 +64,11 @@ def prepare(
                 raise DataError(f"{params.option(name)} takes one file.")
             values[name] = table if input_type is Table else table.files[0]
     checked = _validated(params.model_of(job), values, kind)
+    if re.search(r"://[^/\s:@\"]*:[^/\s@\"]+@", checked.model_dump_json(warnings=False)):
+        raise DataError(
+            "A parameter holds a URL with a password, which the job's record would show. Let the "
+            "step read it from the workers' environment."
+        )
     _check_columns(store, job, checked)
     if job.check and run_check:
         with using(Context(store, JobInfo("", options.name, when, schedule))):

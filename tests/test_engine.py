@@ -158,6 +158,14 @@ def test_higher_priority_goes_first_and_equal_ones_in_order(any_client):
     assert order == [ids[2], ids[0], ids[1], ids[3]]
 
 
+@pytest.mark.parametrize("parameter", ["data", "label"])
+def test_a_url_with_a_password_is_refused_without_repeating_it(client, parameter):
+    given = {"data": pd.DataFrame({"a": [1]}), parameter: "postgresql://me:hunter2@db/shop"}
+    with pytest.raises(DataError, match="URL") as refusal:
+        client.submit("mine.cells", **given)
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_the_input_is_copied_at_submission(client, tmp_path):
     (tmp_path / "in.csv").write_text("a\nkept\n")
     handle = client.submit("mine.cells", data=tmp_path / "in.csv")

@@ -12,6 +12,7 @@ import own_jobs  # noqa: F401
 from nightmill import DataError, JobFailed
 from nightmill.scheduler import webhook
 from nightmill.scheduler.launching import Launcher
+from nightmill.storage import dispatch, ledger
 from support import until
 
 HOURLY = '[schedules.s]\njob = "mine.total"\ncron = "0 * * * *"\ntimezone = "UTC"\n'
@@ -100,6 +101,20 @@ def test_a_queued_run_starts_however_the_one_before_ends(any_client, ending):
         second.wait(timeout=0.1)
     getattr(first, ending)()
     assert second.wait().result == {"total": 285}
+
+
+def test_a_run_whose_workers_keep_dying_does_not_block_the_next(any_client):
+    configure(any_client, HOURLY)
+    dead, following = (any_client.job(any_client.schedules.run_now("s")[0]) for _ in "12")
+    db = any_client.store.db
+    while dead.state != "failed":
+        with db.read() as session:
+            chunk_id = dispatch.first_of(session, dead.id)
+        assert ledger.claim(db, chunk_id, "default", ledger.Holder("gone", 1, lease=-1))
+        ledger.sweep(db)
+        ledger.sweep(db, without_back_off=dead.id)
+    assert "stopped answering" in dead.error
+    assert following.wait(30).result == {"total": 285}
 
 
 def test_paths_and_queries_know_the_due_time(client):

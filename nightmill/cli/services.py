@@ -13,6 +13,7 @@ from nightmill import processes
 from nightmill.storage.errors import DataError
 from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
+from nightmill.tasks.params import QUEUE_NAME
 
 LOOPBACK = "127.0.0.1"
 USER = "nightmill"
@@ -29,7 +30,7 @@ def worker(*, queue: list[str] | None = None, concurrency: int | None = None) ->
 
     queues = queue or ["default"]
     for name in queues:
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,60}", name):
+        if not re.fullmatch(QUEUE_NAME, name):
             raise DataError(f"'{name}' cannot name a queue. Use letters, digits, - and _.")
     given: dict[str, Any] = {} if concurrency is None else {"concurrency": concurrency}
     settings = Settings(**given)

@@ -24,7 +24,7 @@ Batch = tuple[pa.Table, Lines]
 _BLOCK_BYTES = 2**22
 _BLOCK_ROWS = 50_000
 _FOOT_ROWS = 8
-_TOTAL = re.compile(
+TOTAL = re.compile(
     r"((grand|sub)[ -]?)?totals?|sum|summe|gesamt|[合总總小共]\s*[计計]|汇总|匯總|总和", re.I
 )
 _NOTE = re.compile(
@@ -211,7 +211,7 @@ def _filled(cells: pa.Table, row: int) -> list[str]:
 
 def _is_total(filled: list[str]) -> bool:
     words = [cell for cell in filled if not is_missing(cell) and split_number(cell) is None]
-    return bool(words) and all(_TOTAL.fullmatch(word.rstrip(":： ")) for word in words)
+    return bool(words) and all(TOTAL.fullmatch(word.rstrip(":： ")) for word in words)
 
 
 def _without_foot(

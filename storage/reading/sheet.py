@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -122,6 +122,11 @@ class Sheet:
         encoded = column.combine_chunks().dictionary_encode()
         return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
 
+    def each(self, name: str, function: Callable[[str], Any], dtype: Any = None) -> NDArray[Any]:
+        """The function of each row's cell, computed once for each distinct cell."""
+        codes, cells = self.distinct(name)
+        return np.array([function(cell) for cell in cells], dtype)[codes]
+
     def numbers(self, name: str, strict: bool = True) -> NDArray[np.float64]:
         """NaN where missing. Another cell that is no number is an error or, if not strict, NaN."""
         name = self.column(name)
@@ -157,7 +162,7 @@ class Sheet:
             remedy = (
                 "could have a decimal mark or a thousands mark. Give --decimal . or --decimal ,"
             )
-            self._refuse_any(unsure[codes], name, remedy)
+            self.refuse_any(unsure[codes], name, remedy)
         counted_in = numbers.header_multiplier(name)
         parsed = [numbers.value(one, mark or ".", counted_in) if one else np.nan for one in typed]
         values = np.where(np.isfinite(parsed), parsed, np.nan)[codes]
@@ -189,7 +194,7 @@ class Sheet:
             if abs(size - without_it) < abs(size - with_it):
                 example = self.cells[name][int(scaled.argmax())].as_py()
                 remedy = f"lacks the multiplier that '{example}' has. Write the column one way."
-                self._refuse_any(bare, name, remedy)
+                self.refuse_any(bare, name, remedy)
 
     def dates(self, name: str, strict: bool = True) -> NDArray[np.datetime64]:
         """Microseconds, NaT where missing. `strict` is as for `numbers`."""
@@ -230,11 +235,11 @@ class Sheet:
         missing[suspects] = [numbers.is_missing(cells[code]) for code in suspects]
         wrong = unread & ~missing[codes]
         if strict:
-            self._refuse_any(wrong, name, f"is not {kind}. Correct it or leave it blank.")
+            self.refuse_any(wrong, name, f"is not {kind}. Correct it or leave it blank.")
         self.reading.count_cells(name, "missing", int(missing[codes].sum()))
         self.reading.count_cells(name, f"not {kind}, taken as missing", int(wrong.sum()))
 
-    def _refuse_any(self, rows: NDArray[np.bool_], name: str, problem: str) -> None:
+    def refuse_any(self, rows: NDArray[np.bool_], name: str, problem: str) -> None:
         if rows.any():
             raise self.error(int(rows.argmax()), name, problem)
 

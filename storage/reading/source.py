@@ -4,6 +4,7 @@ import codecs
 import glob
 import io
 import os
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -120,6 +121,8 @@ def _expand(given: Any) -> list[Path | Upload]:
         return [given]
     if not isinstance(given, str | os.PathLike):
         raise DataError(f"An input is a path or a DataFrame, not {type(given).__name__}.")
+    if re.match(r"[\w+]+://", str(given)):
+        raise DataError("An input cannot be a URL. Name a database as a source in nightmill.toml.")
     path = Path(given).expanduser()
     if path.is_dir():
         raise DataError(f"{path} is a folder. Name a file, or a pattern such as '{path}/*.csv'.")

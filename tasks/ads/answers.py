@@ -2,38 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.numbers import is_missing
 from nightmill.storage.reading.sheet import Sheet
-from nightmill.tasks.learning.features import label
+from nightmill.tasks.learning.features import NO, YES, label
 from nightmill.tasks.learning.network import Floats
 
 MAX_CATEGORIES = 100
 SEPARATOR = re.compile(r"[|,;，；、┋\n]")
 _NOTHING = {"none", "无", "無", "没有", "沒有", "都没有", "以上都不是"}
-_YES = {"1", "yes", "y", "true", "t", "是", "有", "会", "买", "买过", "喜欢", "√", "✓", "✔", "☑"}
-_NO = {
-    "0",
-    "no",
-    "n",
-    "false",
-    "f",
-    "否",
-    "不",
-    "不是",
-    "不会",
-    "不买",
-    "没买过",
-    "不喜欢",
-    "×",
-    "✗",
-}
+_YES = YES | {"会", "买", "买过", "喜欢", "√", "✓", "✔", "☑"}
+_NO = NO | {"不", "不是", "不会", "不买", "没买过", "不喜欢", "×", "✗"}
 _TICKS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO | _NOTHING, 0.0)
 _MALE, _FEMALE = re.compile(r"(?<![a-z])(male|man|m)\b|男"), re.compile(r"female|woman|\bf\b|女")
 _SEX = re.compile(r"q?[\d\W]*(your |[您你]的)?(sex|gender|性别|性別)是?\W*(\(.*\))?")
@@ -49,11 +32,6 @@ def choices(cell: str) -> list[str]:
     return [one for one in map(str.strip, SEPARATOR.split(cell)) if one]
 
 
-def each_cell(sheet: Sheet, name: str, function: Callable[[str], Any]) -> NDArray[Any]:
-    codes, cells = sheet.distinct(name)
-    return np.array([function(cell) for cell in cells])[codes]
-
-
 def _ticks(sheet: Sheet, name: str) -> Floats:
     """1 or 0; NaN for a blank, and -1 for anything else."""
 
@@ -61,7 +39,7 @@ def _ticks(sheet: Sheet, name: str) -> Floats:
         word = re.sub(r"^([01])[.,]0+$", r"\1", label(cell))
         return _TICKS.get(word, np.nan if is_blank(cell) else -1.0)
 
-    return each_cell(sheet, name, tick)
+    return sheet.each(name, tick)
 
 
 def read_labels(sheet: Sheet, names: Sequence[str]) -> tuple[list[str], Floats]:
@@ -116,11 +94,11 @@ def without_illegal(
     """Each of `single` is a column that takes one answer, or tick columns joined by commas."""
     quiet, faults = sheet.uncounted(), {}
     for name in _sex_columns(sheet, inputs):
-        faults[f"both sexes ticked in '{name}'"] = each_cell(sheet, name, _ticks_both_sexes)
+        faults[f"both sexes ticked in '{name}'"] = sheet.each(name, _ticks_both_sexes)
     groups = [[name for name in inputs if _SEX_BOX.fullmatch(label(name))]]
     for given in single:
         if found := sheet.find(given):
-            several = each_cell(sheet, found, lambda cell: len(choices(cell)) > 1)
+            several = sheet.each(found, lambda cell: len(choices(cell)) > 1)
             faults[f"several answers in '{found}'"] = several
         else:
             groups.append([sheet.column(name) for name in choices(given)])

@@ -6,29 +6,23 @@ from numpy.typing import NDArray
 
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.sheet import Sheet
-from nightmill.tasks.ads.answers import each_cell
 from nightmill.tasks.learning.features import label
 
 MAX_SLOTS = 5000
 
 
-def refuse_any(sheet: Sheet, rows: NDArray[np.bool_], name: str, problem: str) -> None:
-    if rows.any():
-        raise sheet.error(int(rows.argmax()), name, problem)
-
-
 def keys(sheet: Sheet, name: str) -> NDArray[np.object_]:
     """Names in one spelling, so that `C1-1` and `c1-1 ` are the same slot."""
-    found = each_cell(sheet, name, label).astype(object)
+    found = sheet.each(name, label).astype(object)
     sheet.reading.columns.setdefault(sheet.column(name), "text")
-    refuse_any(sheet, found == "", name, "is blank. Fill it in or remove the row.")
+    sheet.refuse_any(found == "", name, "is blank. Fill it in or remove the row.")
     return found
 
 
 def slot_keys(sheet: Sheet) -> NDArray[np.object_]:
     """For a table with one row a slot."""
     found = keys(sheet, "slot")
-    refuse_any(sheet, pd.Index(found).duplicated(), "slot", "has a row already. Keep one.")
+    sheet.refuse_any(pd.Index(found).duplicated(), "slot", "has a row already. Keep one.")
     within_limit(len(found))
     return found
 
@@ -41,7 +35,7 @@ def within_limit(slots: int) -> None:
 def amounts(sheet: Sheet, name: str, least: float = 0, most: float = 1e12) -> NDArray[np.float64]:
     values = sheet.numbers(name)
     problem = f"must be a number from {least:g} to {most:,.0f}."
-    refuse_any(sheet, ~((values >= least) & (values <= most)), name, problem)
+    sheet.refuse_any(~((values >= least) & (values <= most)), name, problem)
     return values
 
 

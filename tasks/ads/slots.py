@@ -11,7 +11,7 @@ from nightmill.storage.errors import DataError, near_match
 from nightmill.storage.reading.layout import folded, match_column
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.tasks.ads import columns, fuzzy, options
-from nightmill.tasks.ads.answers import each_cell, is_blank
+from nightmill.tasks.ads.answers import is_blank
 from nightmill.tasks.ads.fuzzy import Floats
 from nightmill.tasks.ads.records import FACTORS, GRADES
 
@@ -78,7 +78,7 @@ def read_slots(
         if votes is not None:
             totals = pd.DataFrame(votes).groupby(slot).sum().to_numpy()
             problem = f"has no votes for '{factor}'. Add them."
-            columns.refuse_any(sheet, ~totals.any(axis=1)[slot], "slot", problem)
+            sheet.refuse_any(~totals.any(axis=1)[slot], "slot", problem)
             relation[factor] = totals / totals.sum(axis=1, keepdims=True)
             continue
         found: Floats | None = None
@@ -96,9 +96,9 @@ def read_slots(
 
 def _ballots(sheet: Sheet, name: str) -> Floats:
     """(row, grade) from a column of grades, each row counting its `votes` or else once."""
-    grades = each_cell(sheet, name, lambda cell: _GRADE_OF.get(folded(cell), -1))
-    wrong = (grades < 0) & ~each_cell(sheet, name, is_blank)
-    columns.refuse_any(sheet, wrong, name, f"is not a grade. Use {', '.join(GRADES)}.")
+    grades = sheet.each(name, lambda cell: _GRADE_OF.get(folded(cell), -1))
+    wrong = (grades < 0) & ~sheet.each(name, is_blank)
+    sheet.refuse_any(wrong, name, f"is not a grade. Use {', '.join(GRADES)}.")
     sheet.reading.columns[sheet.column(name)] = "graded votes"
     count = sheet.find("votes") or sheet.find("count")
     each = columns.amounts(sheet, count) if count else np.ones(len(sheet))
@@ -112,7 +112,7 @@ def _votes(sheet: Sheet, factor: str) -> Floats | None:
         is_graded = sum(folded(cell) in _GRADE_OF for cell in cells) * 2 >= max(len(cells), 1)
         return _ballots(sheet, factor) if is_graded else None
     columns.keys(sheet, "factor")
-    rows = each_cell(sheet, "factor", lambda cell: folded(cell) == folded(factor))
+    rows = sheet.each("factor", lambda cell: folded(cell) == folded(factor))
     if not rows.any():
         return None
     if sheet.find("grade"):
@@ -125,7 +125,7 @@ def _votes(sheet: Sheet, factor: str) -> Floats | None:
         )
     counts = np.nan_to_num([sheet.uncounted().numbers(graded[grade]) for grade in range(5)])
     for grade, name in graded.items():
-        columns.refuse_any(sheet, counts[grade] < 0, name, "is below 0. Give a count of votes.")
+        sheet.refuse_any(counts[grade] < 0, name, "is below 0. Give a count of votes.")
         sheet.reading.columns[name] = f"votes for {GRADES[grade]}"
     return np.asarray(counts.T * rows[:, None])
 
@@ -146,7 +146,7 @@ def ahp_weights(sheet: Sheet, factors: list[str]) -> tuple[dict[str, float], dic
         value = options.number(cell.replace(",", "."))
         return np.nan if is_blank(cell) else value if 0.1 <= value <= 10 else -1
 
-    matrix = np.array([each_cell(sheet, name, comparison) for name in names], float).T
+    matrix = np.array([sheet.each(name, comparison) for name in names], float).T
     matrix = np.where(np.isnan(matrix), np.where(np.eye(len(names)), 1, 1 / matrix.T), matrix)
     checks = {
         "must be a comparison from 1/9 to 9. If Excel made it a date, type =1/3.": ~(matrix > 0),
@@ -154,7 +154,7 @@ def ahp_weights(sheet: Sheet, factors: list[str]) -> tuple[dict[str, float], dic
     }
     for problem, wrong in checks.items():
         for at, name in enumerate(names):
-            columns.refuse_any(sheet, wrong[:, at], name, problem)
+            sheet.refuse_any(wrong[:, at], name, problem)
     # 0.33 stands for exactly 1/3.
     weights, consistency = fuzzy.ahp(np.where(matrix >= matrix.T, matrix, 1 / matrix.T))
     if consistency["CR"] >= fuzzy.MOST_INCONSISTENCY:

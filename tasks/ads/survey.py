@@ -3,11 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.layout import folded
@@ -17,7 +15,7 @@ from nightmill.tasks.ads import answers, matching, options
 from nightmill.tasks.ads.records import Survey
 from nightmill.tasks.ads.scorer import MAX_ANSWERS, Scorer, inputs, width
 from nightmill.tasks.context import artifacts, champion
-from nightmill.tasks.learning.features import Encoder, Feature, Role, label, quantity
+from nightmill.tasks.learning.features import Encoder, Feature, Role, label, quantity, record_hashes
 from nightmill.tasks.learning.folds import Hashes, fold_of, identities
 from nightmill.tasks.learning.network import Floats
 
@@ -52,7 +50,7 @@ def prepare(
 
     encoder = _encoder(sheet, columns)
     _within_limits(len(sheet), sum(map(width, encoder.features)))
-    hashes = _identities(sheet, encoder)
+    hashes = record_hashes(sheet, encoder.roles)
     is_numbered = len(np.unique(hashes)) < min(_FEW_PATTERNS, len(hashes) / 2.5)
     hashes = _numbered(hashes, y) if is_numbered else hashes
     # Sorted, so that the order of the file's rows changes nothing.
@@ -141,20 +139,6 @@ def _encoder(sheet: Sheet, columns: list[str]) -> Encoder:
     return Encoder(features)
 
 
-def _identities(sheet: Sheet, encoder: Encoder) -> Hashes:
-    quiet, columns = sheet.uncounted(), []
-    for one in encoder.features:
-        is_words = one.role in ("category", "text")
-        values: NDArray[Any] = (
-            answers.each_cell(quiet, one.name, label).astype(object)
-            if is_words
-            else quantity(quiet, one.name, one.role)
-        )
-        # With its name, or answers of 1 and 5 would be the same record as 5 and 1.
-        columns.append(identities([values]) ^ identities([np.array([folded(one.name)], object)]))
-    return identities(columns)
-
-
 def _numbered(hashes: Hashes, y: Floats) -> Hashes:
     """In a survey of few questions, equal answers come from different people."""
     whole = identities([hashes, *(column + 2 * at for at, column in enumerate(y))])
@@ -183,7 +167,7 @@ def _fair_score(
     y = y[[categories.index(name) for name in rival.payload["categories"]]]
     scorer = Scorer(rival.payload, artifacts())
     try:
-        x, hashes = scorer.inputs(sheet), _identities(sheet, scorer.encoder)
+        x, hashes = scorer.inputs(sheet), record_hashes(sheet, scorer.encoder.roles)
     except DataError:  # it needs a column that this file does not have
         return None
     fold = fold_of(_numbered(hashes, y) if rival.payload["numbered"] else hashes, matching.FOLDS)

@@ -10,6 +10,7 @@ import pandas as pd
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.layout import folded
 from nightmill.storage.reading.record import Reading
+from nightmill.storage.reading.rows import TOTAL
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.tasks.borrowing import callnumbers, columns
 from nightmill.tasks.borrowing.columns import Roles
@@ -19,7 +20,6 @@ from nightmill.tasks.borrowing.seasons import Array
 UNCLASSIFIED = "unclassified"
 _MOST_PLAIN_CLASSES = 300
 _EPOCH = 1970 * 12
-_TOTAL = re.compile(r"(grand|sub)?totals?|[合总總小共][计計]|汇总")
 _SCHEMES = {"clc": "Chinese Library Classification", "decimal": "decimal class"}
 
 
@@ -43,7 +43,7 @@ def read_loans(sheet: Sheet, given: Columns) -> Loans:
     roles = columns.roles(sheet, given, list(months))
     if roles.series:
         codes, cells = sheet.distinct(roles.series)
-        is_total = np.array([len(c) < 12 and bool(_TOTAL.fullmatch(folded(c))) for c in cells])
+        is_total = np.array([len(c) < 12 and bool(TOTAL.fullmatch(folded(c))) for c in cells])
         sheet = sheet.drop(is_total[codes], "totals rows")
     return _wide(sheet, given, roles, months) if months else _long(sheet, given, roles)
 

@@ -8,8 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from nightmill.storage.reading.sheet import Sheet
-from nightmill.tasks.learning.features import Role, label, quantity
-from nightmill.tasks.learning.folds import Hashes, identities
+from nightmill.tasks.learning.features import Role, quantity, record_hashes
+from nightmill.tasks.learning.folds import Hashes
 
 Roles = list[tuple[str, Role]]
 _ID_NAME = re.compile(
@@ -40,16 +40,6 @@ def _is_id(sheet: Sheet, name: str, kind: str) -> bool:
         return True
     steps = np.diff(sheet.uncounted().numbers(name, strict=False)) if kind == "number" else [0]
     return bool(np.mean(np.abs(steps) == 1) > 0.5)  # a row counter
-
-
-def record_hashes(sheet: Sheet, columns: Sequence[tuple[str, Role]]) -> Hashes:
-    def values(name: str, role: Role) -> NDArray[np.float64] | NDArray[np.object_]:
-        if role in ("number", "date"):
-            return quantity(sheet.uncounted(), name, role)
-        codes, cells = sheet.distinct(name)
-        return np.array([label(cell) for cell in cells], object)[codes]
-
-    return identities(values(name, role) for name, role in columns)
 
 
 def identity_columns(sheet: Sheet, roles: Roles) -> Roles:

@@ -15,7 +15,7 @@ from nightmill.tasks.cars.design import Arrays, knots_of
 from nightmill.tasks.cars.records import Dataset, Listings
 from nightmill.tasks.cars.scorer import Scorer
 from nightmill.tasks.context import artifacts, champion
-from nightmill.tasks.learning.features import Encoded, Encoder, quantity
+from nightmill.tasks.learning.features import Encoded, Encoder, quantity, record_hashes
 from nightmill.tasks.learning.folds import Hashes, fold_of, identities
 from nightmill.tasks.learning.network import Floats
 
@@ -84,9 +84,9 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     if not roles:
         raise DataError(f"No column besides '{target}' tells the cars apart. Add their details.")
     identity = listings.identity_columns(sheet, roles)
-    hashes = listings.record_hashes(sheet, identity)
+    hashes = record_hashes(sheet, identity)
     # Sorted by car, so that the order of the file's rows changes nothing.
-    whole_row = listings.record_hashes(sheet, roles)
+    whole_row = record_hashes(sheet, roles)
     order = np.lexsort((whole_row, price, hashes))
     order = order[np.sort(np.unique(identities([hashes, price])[order], return_index=True)[1])]
     sheet.reading.count_dropped("the same car at the same price again", len(sheet) - len(order))
@@ -118,7 +118,7 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     final, _ = stored(np.ones_like(held), sheet)
     quiet, names = sheet.uncounted(), [pair for pair in roles if pair[1] == "text"]
     numbers = {name: quantity(quiet, name, role) for name, role in roles if role == "number"}
-    same_model = listings.record_hashes(sheet, names) if names else None
+    same_model = record_hashes(sheet, names) if names else None
     rival = champion("cars")
     return Listings(
         trial,
@@ -146,13 +146,13 @@ def _fair_prices(rival: Model, sheet: Sheet, target: str) -> Artifact | None:
         return None
     try:
         prices = Scorer(rival.payload, artifacts()).score(sheet)["price"]
-        hashes = listings.record_hashes(sheet, rival.payload["identity"])
+        hashes = record_hashes(sheet, rival.payload["identity"])
     except DataError:  # it needs a column, or a unit, that this file does not have
         return None
     seen = artifacts().get_arrays(rival.payload["seen"])
     prices[np.isin(hashes, seen["cars"])] = np.nan
     # Its trial model priced the cars that it held out, before it was refitted on them.
-    rows = listings.record_hashes(sheet, rival.payload["roles"])
+    rows = record_hashes(sheet, rival.payload["roles"])
     at = np.minimum(np.searchsorted(seen["held_rows"], rows), len(seen["held_rows"]) - 1)
     return artifacts().put_arrays(
         {"prices": np.where(seen["held_rows"][at] == rows, seen["held_prices"][at], prices)}

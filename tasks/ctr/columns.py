@@ -12,13 +12,13 @@ from nightmill.storage.errors import DataError
 from nightmill.storage.reading import dates, numbers
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.tasks.ctr.records import Columns, Kind
-from nightmill.tasks.learning.features import label
+from nightmill.tasks.learning.features import NO, YES, label
 from nightmill.tasks.learning.folds import Hashes, identities
 
 MAX_COLUMNS = 200
 UNREADABLE = -1
-YES = {"1", "+1", "yes", "y", "true", "t", "click", "clicked", "是", "点击", "已点击", "點擊", "有"}
-NO = {"0", "-1", "no", "n", "false", "f", "no click", "not clicked", "否", "未点击", "未點擊", "无"}
+CLICK = YES | {"+1", "click", "clicked", "点击", "已点击", "點擊"}
+NO_CLICK = NO | {"-1", "no click", "not clicked", "未点击", "未點擊"}
 _SAMPLE = 2000
 _SEPARATOR = re.compile(r"\s*[|;,、]\s*")
 _IMPRESSION_ID = re.compile(r"(impression|impr?|曝光|展示|展现)[ _-]?(id|编号)")
@@ -42,7 +42,9 @@ def clicks(sheet: Sheet, name: str) -> NDArray[np.int8]:
     """1, 0 or UNREADABLE for each row."""
     rows, cells = sheet.distinct(name)
     words = (re.sub(r"[.,]0+$", "", label(cell)).replace("−", "-") for cell in cells)
-    return np.array([1 if w in YES else 0 if w in NO else UNREADABLE for w in words], np.int8)[rows]
+    return np.array(
+        [1 if w in CLICK else 0 if w in NO_CLICK else UNREADABLE for w in words], np.int8
+    )[rows]
 
 
 class LabelCheck:

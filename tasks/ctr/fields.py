@@ -14,7 +14,7 @@ from nightmill.storage.artifacts import Artifact, Artifacts
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.tasks.ctr.columns import clock_hours, items, seconds
 from nightmill.tasks.ctr.records import Columns, Kind
-from nightmill.tasks.learning.features import UNKNOWN, label, tokens, vocabulary
+from nightmill.tasks.learning.features import UNKNOWN, label, tokens, vocabulary, word_counts
 
 Codes = NDArray[np.int32]
 Times = dict[str, NDArray[np.float64]]
@@ -62,6 +62,8 @@ class Field:
         return np.array([-np.inf, *self.edges[1:]])
 
     def _words(self, cell: str) -> list[str]:
+        if self.form == "category":
+            return [label(cell)]
         return tokens(cell) if self.form == "text" else items(cell)
 
     def quantities(self, sheet: Sheet, read: Times | None = None) -> NDArray[np.float64]:
@@ -79,12 +81,7 @@ class Field:
         return (times // _DAY + 3) % 7 if self.form == "weekday" else times  # 0 is Monday
 
     def counts(self, sheet: Sheet) -> Counter[str]:
-        rows, cells = sheet.distinct(self.column)
-        counts: Counter[str] = Counter()
-        for cell, count in zip(cells, np.bincount(rows).tolist(), strict=True):
-            for value in [label(cell)] if self.form == "category" else self._words(cell):
-                counts[value] = counts.get(value, 0) + count
-        return counts
+        return word_counts(sheet, self.column, self._words)
 
     def encode(self, sheet: Sheet, read: Times | None = None) -> NDArray[Any]:
         """(row, slot)"""

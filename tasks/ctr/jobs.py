@@ -14,7 +14,16 @@ from nightmill.tasks.ctr.records import DROPPED, JUDGE, TRAIN, VALIDATE, Blend, 
 from nightmill.tasks.flow import gather, job
 from nightmill.tasks.learning.predicting import check_columns, predict_table
 from nightmill.tasks.outcome import Outcome, Report
-from nightmill.tasks.params import ColumnOf, Ignore, ModelVersion, Promote, RecordId, Seed, about
+from nightmill.tasks.params import (
+    ColumnOf,
+    GpuQueue,
+    Ignore,
+    ModelVersion,
+    Promote,
+    RecordId,
+    Seed,
+    about,
+)
 
 Log = Annotated[Table, about("A log with one impression a row")]
 Label = Annotated[str, ColumnOf(), about("Column of clicks: 1/0, 1/-1, yes/no, true/false, 是/否")]
@@ -22,9 +31,6 @@ ImpressionId = Annotated[
     str | None, ColumnOf(), about("Column of impression ids, to drop repeats; found by its name")
 ]
 Time = Annotated[str | None, ColumnOf(), about("Column of impression times; found by default")]
-GpuQueue = Annotated[
-    str | None, about("Queue of the workers for deep models", pattern=r"^[A-Za-z0-9_-]{1,60}$")
-]
 _FEWEST_OF_A_CLASS = 2
 _MAX_MEMBERS = 4
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightmill.storage.reading.sheet import Sheet
-from nightmill.tasks.ctr.columns import NO, YES
+from nightmill.tasks.ctr.columns import CLICK, NO_CLICK
 from nightmill.tasks.ctr.fields import NOTHING, Field
 from nightmill.tasks.learning.features import label
 
@@ -49,7 +49,7 @@ def reference(field: Field, level_names: list[str], impressions: NDArray[Any]) -
         return NOTHING
     words = [label(name) for name in level_names]
     answers = [word for word in words if word[0] != "("]
-    if len(answers) == 2 and YES & {*answers} and (noes := NO & {*answers}):
+    if len(answers) == 2 and CLICK & {*answers} and (noes := NO_CLICK & {*answers}):
         return words.index(noes.pop())
     return 1 + int(impressions[1:].argmax())
 

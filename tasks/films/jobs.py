@@ -22,7 +22,7 @@ from nightmill.tasks.films.lstm_steps import SUMMARISER, Network, Schooling
 from nightmill.tasks.films.text import Filters
 from nightmill.tasks.flow import gather, job
 from nightmill.tasks.outcome import Outcome
-from nightmill.tasks.params import ColumnOf, ModelVersion, Promote, Seed, about
+from nightmill.tasks.params import ColumnOf, GpuQueue, ModelVersion, Promote, Seed, about
 
 # Each encoder's family in the registry.
 _FAMILIES = {"seq2seq": SUMMARISER, "auto": "films-bag", "lstm": "films-lstm"}
@@ -37,9 +37,6 @@ MinWords = Annotated[int | None, about("Leave out texts of fewer words; classica
 MaxWords = Annotated[int | None, about("Leave out texts of more words; classically 54", ge=1)]
 MaxUnknown = Annotated[
     int | None, about("Leave out texts with more unknown words; classically 2", ge=0)
-]
-GpuQueue = Annotated[
-    str | None, about("The queue of workers that have a GPU", pattern=r"^[A-Za-z0-9_-]{1,60}$")
 ]
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -12,10 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from nightmill.storage.reading.layout import folded
 from nightmill.storage.reading.sheet import Sheet
+from nightmill.tasks.learning.folds import Hashes, identities
 
 Role = Literal["number", "date", "category", "text"]
 UNKNOWN = 0  # the code of a rare or unseen value
+YES = {"1", "yes", "y", "true", "t", "是", "有"}  # as `label` spells them
+NO = {"0", "no", "n", "false", "f", "否", "无"}
 _TOKEN = re.compile(r"[a-z]+|\d+(?:\.\d+)?|[\u3400-\u9fff]+")
 
 
@@ -50,6 +54,27 @@ def quantity(sheet: Sheet, name: str, role: Role) -> NDArray[np.float64]:
     return years
 
 
+def record_hashes(sheet: Sheet, columns: Iterable[tuple[str, Role]]) -> Hashes:
+    """Equal for rows that read alike in these columns, however they were typed."""
+    quiet, hashes = sheet.uncounted(), []
+    for name, role in columns:
+        is_words = role in ("category", "text")
+        values = quiet.each(name, label, object) if is_words else quantity(quiet, name, role)
+        # With its name, or 1 and 5 would be the same record as 5 and 1.
+        hashes.append(identities([values]) ^ identities([np.array([folded(name)], object)]))
+    return identities(hashes)
+
+
+def word_counts(sheet: Sheet, name: str, words: Callable[[str], Iterable[str]]) -> Counter[str]:
+    """In how many rows each word of a column stands."""
+    rows, cells = sheet.distinct(name)
+    counts: Counter[str] = Counter()
+    for cell, count in zip(cells, np.bincount(rows).tolist(), strict=True):
+        for word in words(cell):
+            counts[word] = counts.get(word, 0) + count
+    return counts
+
+
 @dataclass
 class Feature:
     name: str
@@ -66,11 +91,7 @@ class Feature:
             known = known[~np.isnan(known)]
             known = known if len(known) else np.zeros(1)
             return cls(name, role, float(known[0]), float(known.mean()), float(known[-1]))
-        codes, cells = sheet.distinct(name)
-        counts: Counter[str] = Counter()
-        for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
-            for value in tokens(cell) if role == "text" else [label(cell)]:
-                counts[value] += count
+        counts = word_counts(sheet, name, tokens if role == "text" else lambda cell: [label(cell)])
         return cls(name, role, values=vocabulary(counts, min_count, most))
 
     @cached_property
@@ -141,6 +162,10 @@ class Encoder:
     @classmethod
     def from_json(cls, stored: list[dict[str, Any]]) -> Self:
         return cls([Feature(**one) for one in stored])
+
+    @property
+    def roles(self) -> list[tuple[str, Role]]:
+        return [(feature.name, feature.role) for feature in self.features]
 
     def of(self, *roles: Role) -> list[Feature]:
         return [feature for feature in self.features if feature.role in roles]
