@@ -7,13 +7,13 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from nightmill.storage import registry, results
 from nightmill.storage.artifacts import Artifacts
-from nightmill.storage.errors import NightmillError
+from nightmill.storage.errors import DataError, NightmillError
 from nightmill.storage.ledger import Notes
 from nightmill.storage.reading.source import Table
 from nightmill.storage.store import Store
@@ -37,7 +37,7 @@ class JobInfo:
 class Context:
     store: Store
     job: JobInfo
-    notes: Notes = field(default_factory=Notes)
+    notes: Notes | None = None  # only a step has them
     progress: tuple[float | None, str | None] = (None, None)
 
 
@@ -88,15 +88,19 @@ def artifacts() -> Artifacts:
     return current().store.artifacts
 
 
+def _notes() -> Notes:
+    if (notes := current().notes) is None:
+        raise DataError("A flow is replayed, so call log() and metric() in a step.")
+    return notes
+
+
 def log(message: str, level: str = "info") -> None:
-    current().notes.logs.append((time.time(), level, str(message)))
+    _notes().logs.append((time.time(), level, str(message)))
 
 
 def metric(series: str, x: float, value: float) -> None:
     """Adds a point to a curve, such as the loss at an epoch."""
-    current().notes.metrics.append(
-        (series, float(x), float(value) if math.isfinite(value) else None)
-    )
+    _notes().metrics.append((series, float(x), float(value) if math.isfinite(value) else None))
 
 
 def read(table: Table, expect: Sequence[str] = ()) -> Sheet:

@@ -149,12 +149,14 @@ def test_workers_outlive_an_empty_redis_and_a_postgresql_restart(mill, redis, po
     server = PostgreSQL()  # its own, since other tests share the fixture's
     try:
         mill.settings |= {"database_url": server.new_database(), "broker_url": redis.url}
-        mill.settings |= {"jobs": "own_jobs", "concurrency": 1}
+        mill.settings |= {"jobs": "own_jobs", "concurrency": 1, "lease_seconds": 6}
         trace, gate = mill.folder / "trace", mill.folder / "gate"
         worker = mill.start("worker")
         until(mill.client().workers)
         redis.stop()
         job_id = mill.json("submit", "mine.naps", "--trace", trace, "--gate", gate)["id"]
+        time.sleep(7)
+        assert mill.client().workers()  # it keeps renewing while it cannot send
         redis.start()
         until(trace.exists)
         server.stop()

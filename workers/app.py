@@ -24,6 +24,7 @@ def configure(celery: Celery, settings: Settings) -> Celery:
             "socket_timeout": 10,
             "socket_connect_timeout": 5,
             "ack_emulation": False,
+            "max_retries": 0,  # or a send would wait for Redis while the keeper's leases lapse
         },
         # Leases, retries and results are the ledger's, so Celery acks early and keeps nothing.
         task_ignore_result=True,
