@@ -105,7 +105,7 @@ def _family(family: str, mill: Mill, api: httpx.Client) -> Iterator[Row]:
     client = wall_time(lambda: _by_client(mill, small, "client"), 1)
     http = wall_time(lambda: _by_http(api, small, "http"), 1)
     times = f"cold {cold:.1f} s; live: command {command:.1f}, Client {client:.1f}, HTTP {http:.1f}"
-    yield Row(f"{family}: the demo's {len(small)} jobs", times)
+    yield Row(f"{family}: the demo's jobs", times)
 
     stop, peak, started = threading.Event(), [0], time.perf_counter()
     threading.Thread(target=_peak_memory, args=(worker.pid, stop, peak), daemon=True).start()

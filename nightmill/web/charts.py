@@ -63,7 +63,7 @@ def figure(chart: dict[str, Any]) -> dict[str, Any]:
         ],
         "layout": _layout(max(160, 90 + 24 * len(labels)) if horizontal else 340)
         | {"xaxis": across if horizontal else along, "yaxis": along if horizontal else across}
-        | {"barmode": "stack" if chart["stacked"] else "group", "showlegend": len(every) > 1},
+        | {"barmode": "relative" if chart["stacked"] else "group", "showlegend": len(every) > 1},
     }
 
 

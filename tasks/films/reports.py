@@ -163,7 +163,7 @@ def of_neighbours(
         f"Each of {films:,} films has its {top} most similar, found among all "
         f"{sum(pearson):,} pairs.",
         f"Films are compared by {_ENCODERS[method.encoder]}{version}. Order from the 'blend' list"
-        + (f", which also counts {', '.join(extras)}." if extras else "."),
+        + (f", which also counts {' and '.join(extras)}." if extras else "."),
     ]
     if reading.dropped:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in reading.dropped.items())
