@@ -1,7 +1,7 @@
 """Used-car valuation."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal, get_args
 
 from nightmill.storage.reading.source import Table
@@ -16,6 +16,7 @@ from nightmill.tasks.outcome import Outcome
 from nightmill.tasks.params import ColumnOf, Ignore, ModelVersion, Promote, RecordId, Seed, about
 
 Layer = Annotated[int, about("Units", ge=1, le=512)]
+_ROWS_TO_COMPARE = 20_000
 _SHOWN_BESIDE: dict[str, list[Method]] = {
     "auto": list(get_args(Method)),
     "linear": [],
@@ -49,6 +50,9 @@ async def train(
     """Learn what used cars are worth from listings."""
     progress(0.02, "reading")
     listings = await steps.prepare(data, target, list(ignore))
+    if method == "auto":  # on a large file the small networks would take longest, and not win
+        stride = 1 + listings.rows // _ROWS_TO_COMPARE
+        listings = replace(listings, trial=replace(listings.trial, stride=stride))
     descent = rate if trainer == "gradient" else None
     options = Options(
         list(hidden), iterations, goal, descent, population, generations, islands, budget, seed

@@ -92,7 +92,7 @@ class Trainer:
         if method == "ensemble":
             dataset = replace(self.listings.final, part="all")
             return await self._ensemble(dataset, trained.settings)
-        dataset = replace(self.listings.trial, part="all")
+        dataset = replace(self.listings.trial, part="all", stride=1)
         if method == "linear":
             return self._classic("linear", await steps.fit_linear(dataset))
         start = trained.valuation.members[0].arrays
@@ -106,6 +106,7 @@ class Trainer:
         options, curve = self.options, list[tuple[float, float]]()
         work = (
             self.listings.rows
+            / dataset.stride
             * self._weights
             * (self._weights + 50 if options.rate is None else 50)
         )
@@ -122,7 +123,8 @@ class Trainer:
     async def _evolve_weights(self) -> tuple[Artifact, list[float]]:
         options, curve = self.options, list[float]()
         genomes = max(4, options.population // options.islands)
-        affordable = int(_WORK_PER_CHUNK / (genomes * self.listings.rows * self._weights)) + 1
+        rows = self.listings.rows / self.listings.trial.stride
+        affordable = int(_WORK_PER_CHUNK / (genomes * rows * self._weights)) + 1
         populations: list[Artifact | None] = [None] * options.islands
         while True:
             before = curve[-1] if curve else float("inf")

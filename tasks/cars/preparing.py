@@ -47,6 +47,7 @@ class Loaded:
     held_out: Mask
     validation: Mask
     learning: Mask  # the dataset's part
+    stride: int
 
     @classmethod
     def of(cls, dataset: Dataset) -> "Loaded":
@@ -63,13 +64,15 @@ class Loaded:
             held,
             validation,
             parts[dataset.part],
+            dataset.stride,
         )
 
     def classic(self, rows: Mask) -> tuple[Floats, Floats]:
         """Inputs and price scaled to [-1, 1] by the training rows."""
         least, most = self.scales["price_range"]
-        price = 2 * (self.price[rows] - least) / (most - least) - 1
-        return classic.inputs(self.encoder, self.encoded[rows], self.scales), price
+        taken = np.flatnonzero(rows)[:: self.stride]
+        price = 2 * (self.price[taken] - least) / (most - least) - 1
+        return classic.inputs(self.encoder, self.encoded[taken], self.scales), price
 
 
 def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:

@@ -35,6 +35,7 @@ class Dataset:
     encoder: Artifact
     scales: Artifact
     part: Literal["search", "trial", "all"] = "trial"
+    stride: int = 1  # the classic methods take every so many rows
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The six deep models. Each maps codes, (row, slot), to logits."""
 
 import math
+from abc import ABC, abstractmethod
 from itertools import combinations, pairwise
 
 import torch
@@ -74,7 +75,7 @@ class Perceptron(nn.Module):
         return logits
 
 
-class Network(nn.Module):
+class Network(nn.Module, ABC):
     """One table holds each value's embedding and, in its last column, its linear weight."""
 
     offsets: Tensor
@@ -92,12 +93,12 @@ class Network(nn.Module):
         self.register_buffer("offsets", torch.tensor(shape.offsets).int(), persistent=False)
         self.add_layers(shape, settings)
 
-    def add_layers(self, shape: Shape, settings: Settings) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def add_layers(self, shape: Shape, settings: Settings) -> None: ...
 
+    @abstractmethod
     def logits(self, rows: Tensor, codes: Tensor) -> Tensor:
         """`rows` is (row, field, size + 1)."""
-        raise NotImplementedError
 
     def forward(self, codes: Tensor) -> Tensor:
         rows = self.table(codes + self.offsets)

@@ -103,6 +103,14 @@ def test_gradient_descent_and_other_layers_train_across_chunks(client, monkeypat
     assert curve[-1] < curve[0] / 2
 
 
+def test_auto_compares_the_classic_methods_on_a_sample_of_a_large_file(client, monkeypatch):
+    whole = train(client, listings(300))["methods"]
+    monkeypatch.setattr("nightmill.tasks.cars.jobs._ROWS_TO_COMPARE", 200)
+    sampled = train(client, listings(300))["methods"]
+    assert sampled["ensemble"] == whole["ensemble"]
+    assert sampled["linear"]["mse"] != whole["linear"]["mse"]
+
+
 def test_a_budget_lets_the_genetic_algorithm_try_that_many_settings(client):
     handle = client.submit(
         "cars.train", data=listings(80), target="售价", method="ensemble", budget=8
