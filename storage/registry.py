@@ -199,12 +199,6 @@ def challenge(session: Session, family: str, name: str, version: int, share: flo
     )
 
 
-def challenger(session: Session, family: str, name: str) -> tuple[int, float] | None:
-    query = f"SELECT version, share FROM models WHERE {_OF} AND share > 0"
-    row = session.first(query, family=family, name=name)
-    return (row.version, row.share) if row else None
-
-
 def in_service(session: Session, family: str, name: str) -> list[tuple[int, float]]:
     """The champion's version, then any challenger's with its share. One query, for each request."""
     rows = session.all(

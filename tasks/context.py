@@ -131,7 +131,8 @@ def find_model(family: str, version: int | None = None) -> registry.Model:
 def challenger(family: str) -> tuple[int, float] | None:
     """The version that `models challenge` gave a share of the traffic, and that share."""
     with current().store.db.read() as session:
-        return registry.challenger(session, family, this_job().name)
+        in_service = registry.in_service(session, family, this_job().name)
+    return in_service[1] if len(in_service) > 1 else None
 
 
 def earlier_outputs(table: str) -> list[Output]:
