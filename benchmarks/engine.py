@@ -25,8 +25,10 @@ from benchmarks.harness import (
     until,
     wall_time,
 )
-from nightmill.storage import history, results
+from nightmill.storage import history
+from nightmill.storage.database import driver
 from nightmill.storage.reading import sheet, source
+from nightmill.storage.results.loading import Load
 
 PREFECT = Path(sys.prefix, "prefect", "bin", "python")
 SHAPES = {"1,000 fanned out": ("mine.total", 1000), "200 in sequence": ("mine.sequence", 200)}
@@ -211,12 +213,13 @@ def _writing(title: str, url: str) -> Row:
 
         def ours() -> None:
             job_id = client.submit("mine.total").id
-            with client.store.db.write() as session:
-                results.load(session, history.job(session, job_id), "car_prices", [arrow], "")
+            with client.store.db.write() as connection:
+                load = Load("car_prices", [arrow], built_in=True)
+                load.write(connection, history.job(connection, job_id))
 
         def theirs() -> None:
-            with client.store.db.write() as session:
-                cursor = session.cursor
+            with client.store.db.write() as connection:
+                cursor = driver(connection).cursor()
                 if url:
                     with cursor.copy("COPY car_prices FROM STDIN (FORMAT csv)") as copy:
                         copy.write(ready)

@@ -25,7 +25,7 @@ from benchmarks.harness import (
     wall_time,
 )
 from nightmill.demo import family_jobs
-from nightmill.storage import history
+from nightmill.storage import schema
 from nightmill.tasks.catalogue import FAMILIES
 
 Plan = list[tuple[str, dict[str, Any]]]
@@ -75,8 +75,8 @@ def _phases(mill: Mill, handles: list[Any]) -> str:
     """Wall time: the first chunk reads, a flow's last advance writes, and gaps are the engine's."""
     reading = busy = writing = whole = 0.0
     for handle in handles:
-        with mill.client().store.db.read() as session:
-            job = history.job(session, handle.id)
+        with mill.client().store.db.read() as connection:
+            job = connection.execute(schema.jobs.select().filter_by(id=handle.id)).one()
         spans = sorted((chunk["started_at"], chunk["finished_at"]) for chunk in handle.chunks())
         reach = spans[0][0]
         for start, end in spans:

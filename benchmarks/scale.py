@@ -22,16 +22,16 @@ from benchmarks.harness import (
     wall_time,
 )
 from nightmill.demo import family_jobs
-from nightmill.storage import ledger
+from nightmill.storage.ledger import jobs
 from nightmill.tasks import submission
 
 
 def _queue_jobs(mill: Mill, count: int) -> None:
     store = mill.client().store
     new = submission.prepare(store, "mine.total", {"n": 1})
-    with store.db.write() as session:
+    with store.db.write() as connection:
         for _ in range(count):
-            ledger.submit(session, new)
+            jobs.submit(connection, new)
 
 
 def _flat(measure: str, large: float, small_title: str, small: float, unit: str) -> Row:

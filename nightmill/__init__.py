@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nightmill.client import Client as Client
     from nightmill.client import JobFailed as JobFailed
-    from nightmill.storage.artifacts import Artifact as Artifact
     from nightmill.storage.errors import DataError as DataError
     from nightmill.storage.reading.source import File as File
     from nightmill.storage.reading.source import Table as Table
+    from nightmill.storage.references import Artifact as Artifact
     from nightmill.tasks.context import artifacts as artifacts
     from nightmill.tasks.context import log as log
     from nightmill.tasks.context import metric as metric
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `nightmill --help` does not wait for the database libraries.
 _HOMES = {
     "client": ("Client", "JobFailed"),
-    "storage.artifacts": ("Artifact",),
+    "storage.references": ("Artifact",),
     "storage.errors": ("DataError",),
     "storage.reading.source": ("File", "Table"),
     "tasks.context": ("artifacts", "log", "metric", "progress", "read", "this_job"),

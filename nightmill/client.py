@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from nightmill.processes import temporary_worker
-from nightmill.storage import dispatch, history, ledger, registry, results
-from nightmill.storage.database import Unreachable
-from nightmill.storage.errors import DataError, NightmillError
+from nightmill.storage import deletion, dispatch, history, registry
+from nightmill.storage.errors import DataError, NightmillError, Unreachable
+from nightmill.storage.ledger import jobs
 from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
 from nightmill.tasks import catalogue, submission
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from nightmill.scheduler.controls import Schedules
+    from nightmill.storage.backup import Manifest
+    from nightmill.storage.results.rows import StoredRows
 
 _EVERYTHING = 2**30
 
@@ -54,10 +56,13 @@ class Client:
     def submit(self, job: str | Job, /, **params: Any) -> Handle:
         """Raises DataError, and queues nothing, if the parameters or the input are wrong."""
         new = submission.prepare(self.store, job if isinstance(job, str) else job.kind, params)
-        with self.store.db.write() as session:
-            job_id = ledger.submit(session, new)
-            stored = history.job(session, job_id, "job, name, params")
-        if tuple(stored) != (new.job, new.name, new.params) and '"query":{' not in new.params:
+        with self.store.db.write() as connection:
+            job_id = jobs.submit(connection, new)
+            stored = history.job(connection, job_id)
+        ours, theirs = (
+            (one.job, one.name, submission.fingerprint(one.params)) for one in (new, stored)
+        )
+        if ours != theirs:
             raise DataError(
                 f"Job {job_id} has the idempotency key '{new.idempotency_key}' with other "
                 "parameters or input. Use a new key."
@@ -65,8 +70,8 @@ class Client:
         return Handle(self, job_id)
 
     def job(self, job_id: str) -> Handle:
-        with self.store.db.read() as session:
-            return Handle(self, history.job(session, job_id, "id").id)
+        with self.store.db.read() as connection:
+            return Handle(self, history.job(connection, job_id).id)
 
     def jobs(
         self,
@@ -77,15 +82,26 @@ class Client:
         job: str | None = None,
         name: str | None = None,
         schedule: str | None = None,
-    ) -> list[dict[str, Any]]:
+    ) -> list[history.Summary]:
         """Newest first."""
-        with self.store.db.read() as session:
+        with self.store.db.read() as connection:
             filters = {"state": state, "job": job, "name": name, "schedule": schedule}
-            return history.newest(session, limit, offset, **filters)
+            return history.newest(connection, limit, offset, **filters)
+
+    def backup(self, folder: str | Path) -> Manifest:
+        """Copies the database and artifacts into a new folder. Services may keep running."""
+        from nightmill.storage.backup import back_up
+
+        return back_up(self.store, Path(folder))
+
+    def restore(self, folder: str | Path) -> Manifest:
+        from nightmill.storage.backup import restore
+
+        return restore(self.store, Path(folder))
 
     def workers(self) -> list[dict[str, Any]]:
-        with self.store.db.read() as session:
-            return [worker._asdict() for worker in dispatch.live_workers(session)]
+        with self.store.db.read() as connection:
+            return [worker._asdict() for worker in dispatch.live_workers(connection)]
 
 
 class Handle:
@@ -97,19 +113,19 @@ class Handle:
     def __repr__(self) -> str:
         return f"<job {self.id}: {self.state}>"
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> history.Summary:
         """State and progress; cheap enough to poll."""
-        with self._db.read() as session:
-            return history.summary(session, self.id)
+        with self._db.read() as connection:
+            return history.summary(connection, self.id)
 
-    def details(self) -> dict[str, Any]:
+    def details(self) -> history.Details:
         """The summary with the result, parameters, tables, code versions and warnings."""
-        with self._db.read() as session:
-            return history.details(session, self.id)
+        with self._db.read() as connection:
+            return history.details(connection, self.id)
 
     @property
     def state(self) -> str:
-        return str(self.summary()["state"])
+        return self.summary()["state"]
 
     @property
     def result(self) -> Any:
@@ -117,13 +133,12 @@ class Handle:
 
     @property
     def error(self) -> str | None:
-        error: str | None = self.summary()["error"]
-        return error
+        return self.summary()["error"]
 
     def wait(
         self,
         timeout: float | None = None,
-        on_progress: Callable[[dict[str, Any]], None] | None = None,
+        on_progress: Callable[[history.Summary], None] | None = None,
     ) -> Self:
         """Starts temporary workers if none is alive. Raises JobFailed or TimeoutError."""
         if self._client.inline:
@@ -140,19 +155,19 @@ class Handle:
         return self
 
     def _follow(
-        self, timeout: float, on_progress: Callable[[dict[str, Any]], None] | None
-    ) -> dict[str, Any]:
+        self, timeout: float, on_progress: Callable[[history.Summary], None] | None
+    ) -> history.Summary:
         started, job = time.monotonic(), self.summary()
         next_look, hold_up = started, None
         with temporary_worker(self._client.store.settings, self.id, job["job"]) as worker:
             while not job["finished_at"] and time.monotonic() - started < timeout:
-                with suppress(Unreachable), self._db.read() as session:
-                    job = history.summary(session, self.id)
+                with suppress(Unreachable), self._db.read() as connection:
+                    job = history.summary(connection, self.id)
                     if time.monotonic() >= next_look and not job["finished_at"]:
                         next_look = time.monotonic() + 1
-                        served = {found.route for found in dispatch.live_workers(session)}
+                        served = {found.route for found in dispatch.live_workers(connection)}
                         if served & {job["queue"], dispatch.job_route(self.id)}:
-                            hold_up = history.hold_up(session, job)
+                            hold_up = history.hold_up(connection, job)
                         else:
                             worker.keep_running()
                             hold_up = worker.trouble()
@@ -163,61 +178,75 @@ class Handle:
         return job
 
     def cancel(self) -> Self:
-        ledger.cancel(self._db, self.id)
+        jobs.cancel(self._db, self.id)
         return self
 
     def retry(self) -> Self:
-        ledger.retry(self._db, self.id)
+        jobs.retry(self._db, self.id)
         return self
 
-    def table(self, name: str, offset: int = 0, limit: int = _EVERYTHING) -> pd.DataFrame:
+    def delete(self) -> None:
+        """Removes an ended job with its rows, log and chunks."""
+        deletion.delete_job(self._db, self.id)
+
+    def rows(self, name: str) -> StoredRows:
+        """A table, to read in batches."""
+        from nightmill.storage.results.rows import StoredRows
+
         if (state := self.state) != "succeeded":
             raise DataError(f"Job {self.id} is {state}; tables appear when a job has succeeded.")
-        with self._db.read() as session:
-            return results.read(session, self.id, name, offset, limit)
+        return StoredRows(self._db, self.id, name)
+
+    def table(self, name: str, offset: int = 0, limit: int | None = None) -> pd.DataFrame:
+        return self.rows(name).frame(offset, limit)
 
     def report(self) -> dict[str, Any] | None:
         """The answer, charts and tables of the job's page, as data."""
-        with self._db.read() as session:
-            report: dict[str, Any] | None = json.loads(
-                history.job(session, self.id, "report").report or "null"
-            )
+        with self._db.read() as connection:
+            report: dict[str, Any] | None = history.report(connection, self.id)
         return report
 
-    def logs(self, limit: int = _EVERYTHING, offset: int = 0) -> list[dict[str, Any]]:
-        with self._db.read() as session:
-            return history.logs(session, self.id, limit, offset)
+    def logs(self, limit: int = _EVERYTHING, offset: int = 0) -> list[history.LogLine]:
+        with self._db.read() as connection:
+            return history.logs(connection, self.id, limit, offset)
 
-    def chunks(self, limit: int = _EVERYTHING, offset: int = 0) -> list[dict[str, Any]]:
-        with self._db.read() as session:
-            return history.chunks(session, self.id, limit, offset)
+    def chunks(self, limit: int = _EVERYTHING, offset: int = 0) -> list[history.Chunk]:
+        with self._db.read() as connection:
+            return history.chunks(connection, self.id, limit, offset)
 
-    def metrics(self) -> dict[str, list[tuple[float, float | None]]]:
-        with self._db.read() as session:
-            return history.metrics(session, self.id)
+    def metrics(self) -> history.Curves:
+        with self._db.read() as connection:
+            return history.metrics(connection, self.id)
 
 
 class Models:
     def __init__(self, store: Store) -> None:
         self._db = store.db
 
-    def list(self, limit: int = _EVERYTHING, offset: int = 0) -> list[dict[str, Any]]:
-        with self._db.read() as session:
-            return registry.listing(session, limit, offset)
+    def list(self, limit: int = _EVERYTHING, offset: int = 0) -> list[registry.Listed]:
+        with self._db.read() as connection:
+            return registry.listing(connection, limit, offset)
 
     def promote(self, family: str, version: int, name: str = "default") -> None:
-        with self._db.write() as session:
-            registry.promote(session, family, name, version)
+        with self._db.write() as connection:
+            registry.promote(connection, family, name, version)
 
-    def rollback(self, family: str, name: str = "default") -> int:
-        """Gives the version that is the champion again. It stays so until `release`."""
-        with self._db.write() as session:
-            return registry.roll_back(session, family, name)
+    def rollback(self, family: str, name: str = "default", replace: int | None = None) -> int:
+        """Gives the version that is the champion again. It stays so until `release`.
+
+        With `replace`, it refuses unless that version is still the champion.
+        """
+        with self._db.write() as connection:
+            return registry.roll_back(connection, family, name, replace)
+
+    def delete(self, family: str, version: int, name: str = "default") -> None:
+        with self._db.write() as connection:
+            registry.delete(connection, family, name, version)
 
     def release(self, family: str, name: str = "default") -> None:
-        with self._db.write() as session:
-            registry.release(session, family, name)
+        with self._db.write() as connection:
+            registry.release(connection, family, name)
 
     def challenge(self, family: str, version: int, share: float, name: str = "default") -> None:
-        with self._db.write() as session:
-            registry.challenge(session, family, name, version, share)
+        with self._db.write() as connection:
+            registry.challenge(connection, family, name, version, share)

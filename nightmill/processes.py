@@ -11,8 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from nightmill.storage.errors import NightmillError, without_passwords
+from nightmill.storage.errors import NightmillError
 from nightmill.storage.settings import Settings
+from nightmill.storage.urls import without_passwords
 from nightmill.tasks.flow import JOBS
 
 

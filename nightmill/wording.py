@@ -4,6 +4,8 @@ import math
 from datetime import datetime
 from typing import Any
 
+from nightmill.storage.registry import Listed
+
 
 def number(cell: Any) -> str:
     """Four significant digits, but every digit before the point."""
@@ -39,12 +41,12 @@ def parameter(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def role(model: dict[str, Any]) -> str:
+def role(model: Listed) -> str:
     if model["champion"]:
         return "champion, held" if model["held"] else "champion"
     return f"challenger, {model['share']:.0%} of traffic" if model["share"] else "challenger"
 
 
-def scores(model: dict[str, Any]) -> str:
+def scores(model: Listed) -> str:
     plain = {k: v for k, v in model["metrics"].items() if not isinstance(v, dict | list)}
     return ", ".join([f"{key} {number(value)}" for key, value in plain.items()][:4])

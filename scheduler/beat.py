@@ -10,11 +10,11 @@ from celery import beat
 from nightmill.scheduler import webhook
 from nightmill.scheduler.launching import Launcher
 from nightmill.storage import cleanup, schedule_state
-from nightmill.storage.errors import without_passwords
+from nightmill.storage.errors import patiently
 from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
+from nightmill.storage.urls import without_passwords
 from nightmill.workers.app import app, configure
-from nightmill.workers.runner import patiently
 
 _TICK_SECONDS = 1.0
 _DAY = 86_400
@@ -36,9 +36,9 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         return _TICK_SECONDS
 
     def _launch(self) -> None:
-        with self._store.db.write() as session:
-            schedule_state.mark_beat_alive(session)
-            now = schedule_state.now(session)
+        with self._store.db.write() as connection:
+            schedule_state.mark_beat_alive(connection)
+            now = schedule_state.now(connection)
         self._launcher.tick(now)
 
     def _notify(self) -> None:
@@ -46,10 +46,10 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             pass
 
     def _collect(self) -> None:
-        with self._store.db.write() as session:
-            now, name = schedule_state.now(session), schedule_state.HOUSEKEEPING
-            last = schedule_state.enrol(session, name, "daily", now).handled_until
-            is_due = now - last > _DAY and schedule_state.mark_handled(session, name, now)
+        with self._store.db.write() as connection:
+            now, name = schedule_state.now(connection), schedule_state.HOUSEKEEPING
+            last = schedule_state.enrol(connection, name, "daily", now).handled_until
+            is_due = now - last > _DAY and schedule_state.mark_handled(connection, name, now)
         if is_due:
             logger.info("gc removed %s", cleanup.collect(self._store))
         time.sleep(60)

@@ -4,10 +4,11 @@ from datetime import date, datetime, timedelta
 from itertools import islice, takewhile
 from typing import Any
 
+import sqlalchemy as sa
+
 from nightmill.scheduler import launching, schedules
 from nightmill.scheduler.schedules import Schedule
 from nightmill.storage import schedule_state
-from nightmill.storage.database import Session
 from nightmill.storage.errors import DataError, NotFound, near_match
 from nightmill.storage.history import timestamp
 from nightmill.storage.store import Store
@@ -31,8 +32,8 @@ class Schedules:
         return schedule
 
     def list(self) -> Records:
-        with self._db.read() as session:
-            states, now = schedule_state.states(session), schedule_state.now(session)
+        with self._db.read() as connection:
+            states, now = schedule_state.states(connection), schedule_state.now(connection)
             found = []
             for name, schedule in schedules.load(self._store.settings).items():
                 state, is_sound = states.get(name), isinstance(schedule, Schedule)
@@ -44,14 +45,15 @@ class Schedules:
                     record["timing"] = schedule.timing
                     record["next"] = [due.isoformat() for due in upcoming]
                 record["error"] = None if is_sound else schedule
-                record["last"] = _last_outcome(session, name, len(record["jobs"]) or 1)
-                record["last_success"] = timestamp(schedule_state.last_success(session, name))
+                record["last"] = _last_outcome(connection, name, len(record["jobs"]) or 1)
+                succeeded_at = schedule_state.last_success(connection, name)
+                record["last_success"] = succeeded_at and timestamp(succeeded_at)
                 found.append(record)
         return found
 
     def beat_is_alive(self) -> bool:
-        with self._db.read() as session:
-            silence = schedule_state.seconds_since_beat(session)
+        with self._db.read() as connection:
+            silence = schedule_state.seconds_since_beat(connection)
         return silence is not None and silence < _BEAT_SILENCE_SECONDS
 
     def pause(self, name: str) -> None:
@@ -62,9 +64,9 @@ class Schedules:
 
     def _set_paused(self, name: str, paused: bool) -> None:
         timing = self._find(name).timing
-        with self._db.write() as session:
-            schedule_state.enrol(session, name, timing, schedule_state.now(session))
-            schedule_state.set_paused(session, name, paused)
+        with self._db.write() as connection:
+            schedule_state.enrol(connection, name, timing, schedule_state.now(connection))
+            schedule_state.set_paused(connection, name, paused)
 
     def run_now(self, name: str) -> Ids:
         return launching.submit_now(self._store, name, self._find(name))
@@ -86,18 +88,18 @@ class Schedules:
         self, name: str, schedule: Schedule, due: datetime, dry_run: bool
     ) -> dict[str, Any]:
         keys = [f"{launching.run_key(name, due)}/{at}" for at in range(len(schedule.entries))]
-        with self._db.read() as session:
-            existing = schedule_state.jobs_with_keys(session, keys)
+        with self._db.read() as connection:
+            existing = schedule_state.jobs_with_keys(connection, keys)
         failed = [job.id for job in existing if job.state in ("failed", "cancelled")]
         ids, action = [job.id for job in existing], "has a run already"
         if failed or not existing:
             ids, action = [], "would run"
         if action == "would run" and not dry_run:
             run = launching.prepare_run(self._store, name, schedule, due)
-            with self._db.write() as session:
+            with self._db.write() as connection:
                 for job_id in failed:
-                    schedule_state.free_key(session, job_id)
-                ids, action = launching.submit_run(session, name, schedule, run), "submitted"
+                    schedule_state.free_key(connection, job_id)
+                ids, action = launching.submit_run(connection, name, schedule, run), "submitted"
         return {"due": due.isoformat(), "action": action, "jobs": ids}
 
 
@@ -111,9 +113,11 @@ def _moment(schedule: Schedule, text: str, is_end: bool) -> float:
     return schedule.localised(moment).timestamp()
 
 
-def _last_outcome(session: Session, name: str, jobs_in_a_run: int) -> dict[str, Any] | None:
+def _last_outcome(
+    connection: sa.Connection, name: str, jobs_in_a_run: int
+) -> dict[str, Any] | None:
     """The last run's first job that has not succeeded, or else its last."""
-    jobs = schedule_state.last_jobs(session, name, jobs_in_a_run)
+    jobs = schedule_state.last_jobs(connection, name, jobs_in_a_run)
     if not jobs:
         return None
     run = [job for job in reversed(jobs) if job.as_of == jobs[0].as_of]

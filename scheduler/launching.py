@@ -10,14 +10,17 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import sqlalchemy as sa
+
 from nightmill.scheduler import schedules
 from nightmill.scheduler.schedules import Entry, Schedule
-from nightmill.storage import ledger, schedule_state
-from nightmill.storage.database import Session, Unreachable
-from nightmill.storage.errors import DataError, NightmillError, without_passwords
-from nightmill.storage.ledger import NewJob
+from nightmill.storage import schedule_state
+from nightmill.storage.errors import DataError, NightmillError, Unreachable
+from nightmill.storage.ledger import jobs
+from nightmill.storage.ledger.jobs import NewJob
 from nightmill.storage.reading.source import fill
 from nightmill.storage.store import Store
+from nightmill.storage.urls import without_passwords
 from nightmill.tasks import catalogue, params, submission
 
 MAX_RUNS_AT_ONCE = 1000
@@ -70,14 +73,14 @@ def _params(store: Store, entry: Entry, due: datetime) -> dict[str, Any]:
     return {k: resolved(v, k.replace("-", "_") in inputs) for k, v in entry.params.items()}
 
 
-def submit_run(session: Session, name: str, schedule: Schedule, run: Run) -> list[str]:
+def submit_run(connection: sa.Connection, name: str, schedule: Schedule, run: Run) -> list[str]:
     ahead = (
-        None if schedule.overlap == "alongside" else schedule_state.unfinished_job(session, name)
+        None if schedule.overlap == "alongside" else schedule_state.unfinished_job(connection, name)
     )
     ids: list[str] = []
     for new, refusal in run:
         new = replace(new, after_job=ids[-1] if ids else ahead, needs_success=bool(ids))
-        ids.append(ledger.submit(session, new, refusal))
+        ids.append(jobs.submit(connection, new, refusal))
     return ids
 
 
@@ -87,25 +90,26 @@ def submit_now(store: Store, name: str, schedule: Schedule) -> list[str]:
     run = [
         (replace(new, idempotency_key=f"{new.idempotency_key}/{unique}"), why) for new, why in run
     ]
-    with store.db.write() as session:
-        return submit_run(session, name, schedule, run)
+    with store.db.write() as connection:
+        return submit_run(connection, name, schedule, run)
 
 
-def _reason_to_skip(session: Session, name: str, schedule: Schedule, run: Run) -> str | None:
-    if schedule.overlap == "skip" and (going := schedule_state.unfinished_job(session, name)):
+def _reason_to_skip(
+    connection: sa.Connection, name: str, schedule: Schedule, run: Run
+) -> str | None:
+    if schedule.overlap == "skip" and (going := schedule_state.unfinished_job(connection, name)):
         return f"job {going} was still going"
     if schedule.skip_unchanged:
-        last = schedule_state.last_jobs(session, name, len(run))
+        last = schedule_state.last_jobs(connection, name, len(run))
         is_sound = all(job.state not in ("failed", "cancelled") for job in last)
-        before, now = [_content(job) for job in reversed(last)], [_content(new) for new, _ in run]
-        if is_sound and before == now and not any('"query":{' in new.params for new, _ in run):
+        before, now = [_work(job) for job in reversed(last)], [_work(new) for new, _ in run]
+        if is_sound and before == now and not any(reads_query for *_, reads_query in now):
             return "its inputs had not changed"
     return None
 
 
-def _content(job: Any) -> tuple[str, str, str]:
-    """A file is the same under another name."""
-    return job.job, job.name, re.sub(r'"name":"(?:[^"\\]|\\.)*",(?="artifact")', "", job.params)
+def _work(job: NewJob | schedule_state.ScheduledJob) -> tuple[str, str, Any, bool]:
+    return job.job, job.name, *submission.fingerprint(job.params)
 
 
 class Launcher:
@@ -127,8 +131,8 @@ class Launcher:
                     raise DataError(schedule)
                 for due in self._due_times(name, schedule, now):
                     self._launch(name, schedule, due)
-                with self._store.db.write() as session:
-                    schedule_state.mark_handled(session, name, now)
+                with self._store.db.write() as connection:
+                    schedule_state.mark_handled(connection, name, now)
             except Unreachable:
                 raise
             except Exception as error:
@@ -140,8 +144,8 @@ class Launcher:
             logger.error("%s", problem)
 
     def _due_times(self, name: str, schedule: Schedule, now: float) -> list[datetime]:
-        with self._store.db.write() as session:
-            state = schedule_state.enrol(session, name, schedule.timing, now)
+        with self._store.db.write() as connection:
+            state = schedule_state.enrol(connection, name, schedule.timing, now)
         if state.paused:
             return []
         assert self._started is not None
@@ -160,22 +164,22 @@ class Launcher:
                 missed.append(due)
                 missed_count += 1
         if missed_count > len(missed):
-            with self._store.db.write() as session:
+            with self._store.db.write() as connection:
                 note = (
                     f"Left out {missed_count - len(missed)} due times missed while beat was down."
                 )
-                schedule_state.set_note(session, name, note)
+                schedule_state.set_note(connection, name, note)
         return [*missed, *on_time]
 
     def _launch(self, name: str, schedule: Schedule, due: datetime) -> None:
         run = prepare_run(self._store, name, schedule, due)
-        with self._store.db.write() as session:
-            if not schedule_state.mark_handled(session, name, due.timestamp()):
+        with self._store.db.write() as connection:
+            if not schedule_state.mark_handled(connection, name, due.timestamp()):
                 return  # another beat was first
-            if reason := _reason_to_skip(session, name, schedule, run):
+            if reason := _reason_to_skip(connection, name, schedule, run):
                 schedule_state.set_note(
-                    session, name, f"Skipped {due:%Y-%m-%d %H:%M:%S}: {reason}."
+                    connection, name, f"Skipped {due:%Y-%m-%d %H:%M:%S}: {reason}."
                 )
             else:
-                ids = submit_run(session, name, schedule, run)
+                ids = submit_run(connection, name, schedule, run)
                 logger.info("Schedule %s, due %s: %s", name, due, ", ".join(ids))

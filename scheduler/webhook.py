@@ -2,11 +2,13 @@
 
 import json
 import urllib.request
+from collections.abc import Mapping
 from http.client import HTTPException
 from typing import Any
 
 from nightmill.scheduler import schedules
-from nightmill.storage import history, ledger, schedule_state
+from nightmill.storage import history, schedule_state
+from nightmill.storage.ledger import jobs
 from nightmill.storage.store import Store
 
 _TRIES = 12  # doubling from 2 s, about an hour in all
@@ -27,26 +29,28 @@ def deliver(store: Store) -> int:
     eager = [
         n for n, s in schedules.load(store.settings).items() if getattr(s, "notify_success", 0)
     ]
-    with store.db.write() as session:
-        notices = schedule_state.claim_notices(session, hold=12 * _TIMEOUT_SECONDS)
+    with store.db.write() as connection:
+        notices = schedule_state.claim_notices(connection, hold=12 * _TIMEOUT_SECONDS)
     for notice in notices:
         wants_success = webhook.get("on_success") or notice.schedule in eager
         is_wanted = notice.state == "failed" or (notice.state == "succeeded" and wants_success)
         problem = None
         if is_wanted and webhook.get("url") and notice.age < _STALE_SECONDS:
-            with store.db.read() as session:
-                job = history.summary(session, notice.id)
+            with store.db.read() as connection:
+                job = history.summary(connection, notice.id)
             problem = _post(webhook["url"], job)
         again_in = 2.0**notice.notify_tries if problem and notice.notify_tries < _TRIES else None
-        with store.db.write() as session:
-            schedule_state.settle_notice(session, notice.id, again_in)
+        with store.db.write() as connection:
+            schedule_state.settle_notice(connection, notice.id, again_in)
             if problem:
                 then = f"trying again in {again_in:.0f} s" if again_in else "giving up"
-                ledger.log(session, notice.id, f"The webhook failed: {problem} ({then})", "warning")
+                jobs.log(
+                    connection, notice.id, f"The webhook failed: {problem} ({then})", "warning"
+                )
     return len(notices)
 
 
-def _post(url: str, job: dict[str, Any]) -> str | None:
+def _post(url: str, job: Mapping[str, Any]) -> str | None:
     """Says what went wrong without the URL, which often holds a secret."""
     keys = ("id", "job", "name", "state", "error", "schedule", "as_of", "finished_at")
     body = {key: job[key] for key in keys} | {"text": f"{job['job']} {job['id']} {job['state']}"}

@@ -1,207 +1,201 @@
-"""Transactions on SQLite or PostgreSQL, in SQL that both understand.
-
-Times are seconds since 1970 by `nightmill_now()`, the database's clock. Statements go straight
-to the driver: SQLAlchemy, which only migrations need, would double the cost of a chunk and add
-half a second to a cold start.
-"""
+"""Transactions and locks on SQLite or PostgreSQL. Opening a database migrates it."""
 
 import fcntl
-import importlib
-import re
+import os
 import time
 import weakref
-from collections import namedtuple
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from nightmill.storage.errors import NightmillError, without_passwords
+import sqlalchemy as sa
 
-Row = Any  # a named tuple
+from nightmill.storage import engines, schema
+from nightmill.storage.errors import NightmillError, Unreachable
+from nightmill.storage.statements import given
+from nightmill.storage.urls import without_passwords
 
+LOCK_SECONDS = 60
+UNHURRIED = "SET LOCAL idle_in_transaction_session_timeout = 0"
+_SPARE_BYTES = 2**21
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _MIGRATION_LOCK = 0x6E6D696C
+# SQLite's busy, locked, read-only, I/O, full, cannot open and protocol.
+_SQLITE_OUTAGES = (5, 6, 8, 10, 13, 14, 15)
+# PostgreSQL's connection, transaction state, log-in, deadlock, resources, lock, shutdown, system.
+_POSTGRESQL_OUTAGES = ("08", "25006", "25P03", "28", "3D", "40", "53", "55", "57", "58")
+_LOCK_KEY = sa.func.hashtext(given("key", sa.Text))
+_WRITING = (
+    "the database's write lock. Another nightmill process is writing a very large result, or is "
+    "frozen: let it finish, or end it."
+)
 
 
-class Unreachable(NightmillError):
-    """The database is down, busy or full. It may be back soon."""
+def is_sqlite(connection: sa.Connection) -> bool:
+    return connection.dialect.name == "sqlite"
 
 
-@lru_cache(maxsize=512)
-def _for_psycopg(sql: str) -> str:
-    return re.sub(r":([a-z_]+)", r"%(\1)s", sql.replace("%", "%%"))
+def driver(connection: sa.Connection) -> Any:
+    return connection.connection.driver_connection
 
 
-@lru_cache(maxsize=512)
-def _row_type(names: tuple[str, ...]) -> Any:
-    return namedtuple("Row", names, rename=True)
+def lock(connection: sa.Connection, key: str) -> None:
+    """Until the transaction ends. On SQLite a writer is alone already."""
+    if not is_sqlite(connection):
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK_KEY)), {"key": key})
 
 
-class Session:
-    def __init__(self, cursor: Any, is_sqlite: bool) -> None:
-        self.cursor, self.is_sqlite = cursor, is_sqlite
-
-    def run(self, sql: str, /, **values: Any) -> int:
-        """Returns the number of rows changed."""
-        self.cursor.execute(sql if self.is_sqlite else _for_psycopg(sql), values)
-        return int(self.cursor.rowcount)
-
-    def run_many(self, sql: str, rows: Sequence[Mapping[str, Any]]) -> int:
-        if len(rows) <= 1:
-            return self.run(sql, **rows[0]) if rows else 0
-        self.cursor.executemany(sql if self.is_sqlite else _for_psycopg(sql), rows)
-        return int(self.cursor.rowcount)
-
-    def all(self, sql: str, /, **values: Any) -> Sequence[Row]:
-        self.run(sql, **values)
-        if not (rows := self.cursor.fetchall()):
-            return []
-        if self.is_sqlite:
-            names = tuple(column[0] for column in self.cursor.description)
-        else:  # psycopg's `description` is slow to build
-            names = tuple(self.cursor.pgresult.fname(at).decode() for at in range(len(rows[0])))
-        return list(map(_row_type(names)._make, rows))
-
-    def first(self, sql: str, /, **values: Any) -> Row | None:
-        rows = self.all(sql, **values)
-        return rows[0] if rows else None
-
-    def value(self, sql: str, /, **values: Any) -> Any:
-        row = self.first(sql, **values)
-        return None if row is None else row[0]
-
-    def columns_of(self, table: str) -> list[str]:
-        """Empty if there is no such table."""
-        query = "SELECT name FROM pragma_table_info(:table)"
-        if not self.is_sqlite:
-            query = """SELECT attname FROM pg_attribute
-                       WHERE attrelid = to_regclass(quote_ident(:table)) AND attnum > 0"""
-        return [name for (name,) in self.all(query, table=table)]
+def is_outage(error: Any) -> bool:
+    """Whether a driver's error may pass by itself."""
+    if hasattr(error, "sqlite_errorcode"):
+        return error.sqlite_errorcode & 0xFF in _SQLITE_OUTAGES
+    if state := getattr(error, "sqlstate", None):
+        return bool(state.startswith(_POSTGRESQL_OUTAGES))
+    return any(kind.__name__ == "OperationalError" for kind in type(error).__mro__)
 
 
-def sqlalchemy_url(url: str) -> str:
-    return re.sub(r"^postgres(ql)?(\+\w+)?:", "postgresql+psycopg:", url)
+def file_of(url: str) -> Path | None:
+    is_file = url.startswith("sqlite:///")
+    return Path(url.removeprefix("sqlite:///")).absolute() if is_file else None
 
 
-def _close_all(connections: list[Any]) -> None:
-    while connections:
-        connections.pop().close()
+@contextmanager
+def spare_room(url: str) -> Iterator[None]:
+    """On a full disk SQLite cannot even read. This frees a file that is kept for that day."""
+    spare = (file := file_of(url)) and Path(f"{file}.spare")
+    if spare:
+        spare.unlink(missing_ok=True)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if spare:
+                spare.touch(0o600)
+                spare.write_bytes(bytes(_SPARE_BYTES))
 
 
 class Database:
-    def __init__(self, url: str) -> None:
-        self._url = sqlalchemy_url(url)
-        self.is_sqlite = url.startswith("sqlite:///")
-        if not self.is_sqlite and not self._url.startswith("postgresql+"):
+    def __init__(self, url: str, lock_seconds: float = LOCK_SECONDS) -> None:
+        self._url, self._lock_seconds = url, lock_seconds
+        self.file = file_of(url)
+        if self.file:
+            self._engine = engines.sqlite(self.file, lock_seconds)
+        elif url.startswith("postgres"):
+            self._engine = engines.postgresql(url, lock_seconds)
+        else:
             raise NightmillError(
                 "NIGHTMILL_DATABASE_URL must start with sqlite:/// or postgresql://"
             )
-        self._driver = importlib.import_module("sqlite3" if self.is_sqlite else "psycopg")
-        self._target = self._url.removeprefix("sqlite:///").replace("+psycopg:", ":", 1)
-        self._idle: list[Any] = []
-        weakref.finalize(self, _close_all, self._idle)
+        weakref.finalize(self, self._engine.dispose)
         self._migrate()
 
-    def _connect(self) -> Any:
-        if self.is_sqlite:
-            connection = self._driver.connect(
-                self._target, 60, isolation_level=None, check_same_thread=False
-            )
-            connection.create_function("nightmill_now", 0, time.time)
-            connection.create_function("greatest", 2, max, deterministic=True)
-            connection.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; "
-                "PRAGMA journal_size_limit = 67108864"
-            )
-            return connection
-        # Without these a cut network would hang a worker for many minutes.
-        patience = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
-        try:
-            connection = self._driver.connect(
-                self._target, autocommit=True, client_encoding="utf8", **patience
-            )
-        except self._driver.ProgrammingError:  # its text may quote the password
-            raise NightmillError("NIGHTMILL_DATABASE_URL is not a valid PostgreSQL URL.") from None
-        # A frozen worker must not hold its locks for ever. The queue's tables grow a thousandfold
-        # between two ANALYZEs, and a scan planned while they were empty would stay in use.
-        connection.execute(
-            "SET idle_in_transaction_session_timeout = '60s'; SET timezone = 'UTC'; SET jit = off;"
-            "SET enable_seqscan = off; SET enable_bitmapscan = off;"
-            "SET plan_cache_mode = force_generic_plan"
-        )
-        return connection
+    def __str__(self) -> str:
+        return without_passwords(self._url, self._url)
+
+    @cached_property
+    def id(self) -> str:
+        """Tells this database from any other that uses the same artifact store."""
+        with self.read() as connection:
+            return str(connection.scalar(sa.select(schema.installation.c.id)))
 
     @contextmanager
-    def read(self) -> Iterator[Session]:
+    def read(self) -> Iterator[sa.Connection]:
         """Each statement sees what was committed before it."""
-        driver = self._driver
         try:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self._connect()
-            try:
-                yield Session(cursor := connection.cursor(), self.is_sqlite)
-                cursor.close()
-            except BaseException:
-                connection.close()  # which rolls back
+            with self._engine.connect() as connection:  # whose end rolls back
+                yield connection
+        except (sa.exc.DBAPIError, self._engine.dialect.loaded_dbapi.Error) as error:
+            if not is_outage(cause := getattr(error, "orig", error)):
                 raise
-            self._idle.append(connection)
-        except (driver.OperationalError, driver.InterfaceError, driver.InternalError) as error:
-            self.close()  # after a restart, the idle connections are dead too
-            raise Unreachable(without_passwords(f"The database failed: {error}")) from error
+            reason = without_passwords(" ".join(str(cause).split()), self._url)
+            raise Unreachable(f"The database failed: {reason}") from None
 
     @contextmanager
-    def write(self, one_statement: bool = False) -> Iterator[Session]:
+    def write(self, one_statement: bool = False) -> Iterator[sa.Connection]:
         """A transaction. A single statement is one already, which saves two round trips."""
-        with self._sqlite_turn() if self.is_sqlite else nullcontext(), self.read() as session:
+        with self._writers_turn(), self.read() as connection:
             if not one_statement:
-                session.run("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
-            yield session
-            if not one_statement:
-                session.run("COMMIT")
+                begin = "BEGIN IMMEDIATE" if self.file else connection.info.get("begin", "BEGIN")
+                driver(connection).execute(begin)
+            yield connection
+            driver(connection).commit()
+
+    def _writers_turn(self) -> AbstractContextManager[None]:
+        # Before 3.51.3 SQLite can corrupt its log when one connection commits while another
+        # checkpoints. Checkpoints run inside commits, so one writer at a time rules that out.
+        return self._file_lock("lock", fcntl.LOCK_EX, _WRITING) if self.file else nullcontext()
+
+    @contextmanager
+    def holding(self, name: str, part: str = "", shared: bool = False) -> Iterator[None]:
+        """A lock among all processes of this database. SQLite's covers every `part` at once."""
+        why_held = f"another process to give up the {name} lock. Try again later."
+        if self.file:
+            mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+            with self._file_lock(f"{name}.lock", mode, why_held):
+                yield
+            return
+        take = getattr(sa.func, f"pg_try_advisory_xact_lock{'_shared' if shared else ''}")
+        with self.write() as connection:
+            connection.exec_driver_sql(UNHURRIED)
+            key = {"key": f"/{name}/{part}"}
+            self._wait_for(partial(connection.scalar, sa.select(take(_LOCK_KEY)), key), why_held)
+            yield
+
+    @contextmanager
+    def _file_lock(self, suffix: str, mode: int, why_held: str) -> Iterator[None]:
+        file = os.open(f"{self.file}.{suffix}", os.O_RDONLY | os.O_CREAT, 0o600)
+
+        def attempt() -> bool:
+            try:
+                fcntl.flock(file, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            return True
+
+        try:
+            self._wait_for(attempt, why_held)
+            yield
+        finally:
+            os.close(file)
+
+    def _wait_for(self, attempt: Callable[[], Any], why_held: str) -> None:
+        started = time.monotonic()
+        while not attempt():
+            if (waited := time.monotonic() - started) > self._lock_seconds:
+                raise Unreachable(f"Waited {self._lock_seconds:g} s for {why_held}")
+            time.sleep(min(0.0005 + waited / 10, 0.01))
 
     def close(self) -> None:
         """Closes the idle connections. The next use opens new ones."""
-        with suppress(IndexError):  # another thread took the last
-            _close_all(self._idle)
-
-    @contextmanager
-    def _sqlite_turn(self) -> Iterator[None]:
-        # Before 3.51.3 SQLite can corrupt its log when one connection commits while another
-        # checkpoints. Checkpoints run inside commits, so one writer at a time rules that out.
-        # Waiting here also replaces "database is locked".
-        with open(f"{self._target}.lock", "ab", buffering=0) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+        self._engine.pool.dispose()
 
     def _migrate(self) -> None:
         known = sorted(path.name[:4] for path in _MIGRATIONS.glob("versions/[0-9]*.py"))
-        with self.read() as session:
-            is_made = session.columns_of("nightmill_version")
-            found = session.value("SELECT version_num FROM nightmill_version") if is_made else None
-            is_wal = not self.is_sqlite or session.value("PRAGMA journal_mode") == "wal"
+        with self.read() as connection:
+            found = None
+            if connection.dialect.has_table(connection, "nightmill_version"):
+                found = connection.scalar(sa.text("SELECT version_num FROM nightmill_version"))
+            is_wal = not self.file or connection.scalar(sa.text("PRAGMA journal_mode")) == "wal"
         if found is not None and found not in known:
             raise NightmillError(
                 f"The database (format {found}) is newer than this nightmill (format {known[-1]}). "
                 "Upgrade nightmill on this machine."
             )
         if not is_wal:
-            with self.write(one_statement=True) as session:
-                session.all("PRAGMA journal_mode = WAL")
+            with self.write(one_statement=True) as connection:
+                connection.scalar(sa.text("PRAGMA journal_mode = WAL"))
         if found != known[-1]:
-            self._upgrade()
+            with spare_room(self._url), self.write() as connection:
+                upgrade(connection)
 
-    def _upgrade(self) -> None:
-        import sqlalchemy as sa
-        from alembic import command, config
 
-        engine = sa.create_engine(self._url, poolclass=sa.NullPool)
-        with self._sqlite_turn() if self.is_sqlite else nullcontext(), engine.begin() as connection:
-            exclude_others = f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else exclude_others)
-            options = config.Config(attributes={"connection": connection})
-            options.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-            command.upgrade(options, "head")
+def upgrade(connection: sa.Connection, to: str = "head") -> None:
+    from alembic import command, config
+
+    exclude_others = f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+    connection.exec_driver_sql("SELECT 1" if is_sqlite(connection) else exclude_others).all()
+    options = config.Config(attributes={"connection": connection})
+    options.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    command.upgrade(options, to)

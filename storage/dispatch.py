@@ -5,21 +5,70 @@ as many messages as its live workers have free processes, so nothing waits in th
 """
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from nightmill.storage.database import Database, Row, Session
+import sqlalchemy as sa
+
+from nightmill.storage.database import Database
+from nightmill.storage.schema import chunks, jobs, workers
+from nightmill.storage.statements import NOW, ONE, ZERO, Query, Statement, columns, given, is_one_of
 
 _JOB_ROUTE = "job."
 _MESSAGE_SECONDS = 10
-_FREE_SLOTS = """greatest(0,
-    (SELECT coalesce(sum(slots), 0) FROM workers
-     WHERE route = :route AND alive_until > nightmill_now())
-    - (SELECT count(*) FROM chunks
-       WHERE deadline > 0 AND route = :route AND state != 'delayed'))"""
+_FORGOTTEN_SECONDS = 3600
+
+
+class Message(NamedTuple):
+    id: int
+    attempt: int
+    job_id: str
+    step: str
+    route: str
+    job: str
+
+
+class Held(NamedTuple):
+    """A chunk that a worker is running."""
+
+    id: int
+    attempt: int
+    job_id: str
+    step: str
+    pid: int
+    time_limit: float
+    seconds: float
+    job_ended: bool
+
+
+class Worker(NamedTuple):
+    name: str
+    route: str
+    slots: int
+
+
+IS_IN_FLIGHT = chunks.c.deadline > ZERO
+IS_WAITING = is_one_of(chunks.c.state, "waiting")
+_IS_ALIVE = workers.c.alive_until > NOW
+_IS_HELD = IS_IN_FLIGHT & is_one_of(chunks.c.state, "running") & (chunks.c.worker == given("by"))
+_LEASE_END = NOW + given("lease", sa.Double)
+
+
+def of_job(column: sa.Column[Any]) -> sa.ScalarSelect[Any]:
+    """A column of the job of the chunk that a statement is about."""
+    return sa.select(column).where(jobs.c.id == chunks.c.job_id).correlate(chunks).scalar_subquery()
 
 
 def job_route(job_id: str) -> str:
     """The route of temporary workers, which take one job's chunks and no others."""
     return _JOB_ROUTE + job_id
+
+
+_HEAD = Query(
+    int,
+    sa.select(sa.func.coalesce(sa.func.min(chunks.c.turn), ZERO)).where(
+        IS_WAITING, chunks.c.queue == given("queue"), chunks.c.rank == given("rank")
+    ),
+)
 
 
 class Turns:
@@ -29,93 +78,122 @@ class Turns:
     before the head goes to a new job's first chunk, which thus starts on the next free process.
     """
 
-    def __init__(self, session: Session, rank: int, is_new_job: bool) -> None:
-        self._session, self._rank, self._is_new_job = session, rank, is_new_job
+    def __init__(self, connection: sa.Connection, rank: int, is_new_job: bool) -> None:
+        self._connection, self._rank, self._is_new_job = connection, rank, is_new_job
         self._last: dict[str, int] = {}
 
     def next(self, queue: str) -> int:
         if queue in self._last:
             self._last[queue] += 2
             return self._last[queue]
-        head: int = self._session.value(
-            """SELECT coalesce(min(turn), 0) FROM chunks
-               WHERE state = 'waiting' AND queue = :queue AND rank = :rank""",
-            queue=queue,
-            rank=self._rank,
-        )
+        head = _HEAD.one(self._connection, queue=queue, rank=self._rank)
         self._last[queue] = head + head % 2
         return self._last[queue] - self._is_new_job
 
 
-def _next_in_line(route: str) -> str:
-    if route.startswith(_JOB_ROUTE):
-        served = "SELECT route FROM workers WHERE alive_until > nightmill_now()"
-        line = f"job_id = :job AND queue NOT IN ({served}) ORDER BY turn, id"
-    else:
-        line = "queue = :route ORDER BY rank, turn, id"
-    return f"SELECT id FROM chunks WHERE state = 'waiting' AND {line} LIMIT {_FREE_SLOTS}"
+class _Line:
+    """The waiting chunks that a route has free processes for."""
+
+    def __init__(self, waiting: sa.Select[int]) -> None:
+        route = given("on_route", sa.Text)
+        slots = sa.select(sa.func.coalesce(sa.func.sum(workers.c.slots), ZERO)).where(
+            workers.c.route == route, _IS_ALIVE
+        )
+        busy = sa.select(sa.func.count()).where(
+            IS_IN_FLIGHT, chunks.c.route == route, ~is_one_of(chunks.c.state, "delayed")
+        )
+        free = slots.scalar_subquery() - busy.correlate(None).scalar_subquery()
+        ahead = waiting.limit(sa.func.greatest(ZERO, free))
+        chosen = ahead.with_for_update(skip_locked=True).cte("chosen").prefix_with("MATERIALIZED")
+        self.peek = Query(int, ahead)
+        self.take = Query(
+            Message,
+            sa.update(chunks)
+            .where(chunks.c.id.in_(sa.select(chosen.c.id)))
+            .values(state="sent", route=route, deadline=NOW + _MESSAGE_SECONDS)
+            .returning(*columns(Message, chunks, job=of_job(jobs.c.job))),
+        )
 
 
-def has_work(session: Session, route: str) -> bool:
-    job_id = route.removeprefix(_JOB_ROUTE)
-    return bool(session.all(_next_in_line(route), route=route, job=job_id))
-
-
-def first_of(session: Session, job_id: str) -> int | None:
-    query = "SELECT id FROM chunks WHERE state = 'waiting' AND job_id = :job ORDER BY turn, id"
-    chunk_id: int | None = session.value(f"{query} LIMIT 1", job=job_id)
-    return chunk_id
-
-
-def take(session: Session, route: str) -> Sequence[Row]:
-    """Marks the next chunks as sent. The caller sends them once the transaction has committed."""
-    lock = "" if session.is_sqlite else "FOR UPDATE SKIP LOCKED"
-    return session.all(
-        f"""WITH chosen AS MATERIALIZED ({_next_in_line(route)} {lock})
-            UPDATE chunks SET state = 'sent', route = :route,
-                deadline = nightmill_now() + {_MESSAGE_SECONDS}
-            WHERE id IN (SELECT id FROM chosen)
-            RETURNING id, attempt, job_id, step, route,
-                (SELECT job FROM jobs WHERE jobs.id = job_id) AS job""",
-        route=route,
-        job=route.removeprefix(_JOB_ROUTE),
+_WAITING = sa.select(chunks.c.id).where(IS_WAITING)
+_WAITING_OF_JOB = _WAITING.where(chunks.c.job_id == given("of_job")).order_by(
+    chunks.c.turn, chunks.c.id
+)
+_QUEUE_LINE = _Line(
+    _WAITING.where(chunks.c.queue == given("on_route")).order_by(
+        chunks.c.rank, chunks.c.turn, chunks.c.id
     )
+)
+_JOB_LINE = _Line(
+    _WAITING_OF_JOB.where(chunks.c.queue.not_in(sa.select(workers.c.route).where(_IS_ALIVE)))
+)
+_FIRST_OF_JOB = Query(int, _WAITING_OF_JOB.limit(ONE))
+
+
+def _line(route: str) -> tuple[_Line, dict[str, str]]:
+    if route.startswith(_JOB_ROUTE):
+        return _JOB_LINE, {"on_route": route, "of_job": route.removeprefix(_JOB_ROUTE)}
+    return _QUEUE_LINE, {"on_route": route}
+
+
+def has_work(connection: sa.Connection, route: str) -> bool:
+    line, values = _line(route)
+    return bool(line.peek.all(connection, **values))
+
+
+def take(connection: sa.Connection, route: str) -> Sequence[Message]:
+    """Marks the next chunks as sent. The caller sends them once the transaction has committed."""
+    line, values = _line(route)
+    return line.take.all(connection, **values)
+
+
+def first_of(connection: sa.Connection, job_id: str) -> int | None:
+    return _FIRST_OF_JOB.first(connection, of_job=job_id)
+
+
+_SIGN_ON = Statement(
+    lambda insert: (
+        insert(workers)
+        .values(alive_until=_LEASE_END)
+        .on_conflict_do_update(index_elements=["route", "name"], set_={"alive_until": _LEASE_END})
+    )
+)
+_EXTEND_LEASES = Statement(sa.update(chunks).where(_IS_HELD).values(deadline=_LEASE_END))
 
 
 def renew(db: Database, worker: str, routes: Sequence[str], slots: int, lease: float) -> None:
     """Says that a worker is alive, and extends the leases of its chunks."""
-    with db.write() as session:
-        session.run_many(
-            """INSERT INTO workers (route, name, slots, alive_until)
-               VALUES (:route, :name, :slots, nightmill_now() + :lease)
-               ON CONFLICT (route, name) DO UPDATE SET alive_until = excluded.alive_until""",
-            [{"route": route, "name": worker, "slots": slots, "lease": lease} for route in routes],
-        )
-        session.run(
-            """UPDATE chunks SET deadline = nightmill_now() + :lease
-               WHERE deadline > 0 AND state = 'running' AND worker = :worker""",
-            worker=worker,
-            lease=lease,
-        )
+    with db.write() as connection:
+        for route in routes:
+            _SIGN_ON.run(connection, route=route, name=worker, slots=slots, lease=lease)
+        _EXTEND_LEASES.run(connection, by=worker, lease=lease)
 
 
 def sign_off(db: Database, worker: str) -> None:
-    with db.write() as session:
-        gone = "name = :name OR alive_until < nightmill_now() - 3600"
-        session.run(f"DELETE FROM workers WHERE {gone}", name=worker)
+    is_gone = (workers.c.name == worker) | (workers.c.alive_until < NOW - _FORGOTTEN_SECONDS)
+    with db.write() as connection:
+        connection.execute(sa.delete(workers).where(is_gone))
 
 
-def held_by(session: Session, worker: str) -> Sequence[Row]:
-    return session.all(
-        """SELECT c.id, c.attempt, c.job_id, c.step, c.pid, c.time_limit,
-               nightmill_now() - c.started_at AS seconds, j.finished_at IS NOT NULL AS job_ended
-           FROM chunks c JOIN jobs j ON j.id = c.job_id
-           WHERE c.deadline > 0 AND c.state = 'running' AND c.worker = :worker""",
-        worker=worker,
-    )
+_HELD = Query(
+    Held,
+    sa.select(
+        *columns(
+            Held,
+            chunks,
+            seconds=NOW - chunks.c.started_at,
+            job_ended=of_job(jobs.c.finished_at).is_not(None),
+        )
+    ).where(_IS_HELD),
+)
+_LIVE_WORKERS = Query(
+    Worker, sa.select(*columns(Worker, workers)).where(_IS_ALIVE).order_by(workers.c.name)
+)
 
 
-def live_workers(session: Session) -> Sequence[Row]:
-    return session.all(
-        "SELECT name, route, slots FROM workers WHERE alive_until > nightmill_now() ORDER BY name"
-    )
+def held_by(connection: sa.Connection, worker: str) -> Sequence[Held]:
+    return _HELD.all(connection, by=worker)
+
+
+def live_workers(connection: sa.Connection) -> Sequence[Worker]:
+    return _LIVE_WORKERS.all(connection)

@@ -1,12 +1,14 @@
 """Errors whose text is meant for the user."""
 
 import difflib
-import re
-from collections.abc import Iterable
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
-_PASSWORD = re.compile(
-    r"(?<=://)([^/\s:@]*:)[^\s/]*(?=@)|(\b(?:password|passwd|pwd|secret|token)=)[^\s&;]+", re.I
-)
+T = TypeVar("T")
+OUTAGE_SECONDS = 600
+logger = logging.getLogger(__name__)
 
 
 class NightmillError(Exception):
@@ -21,6 +23,23 @@ class NotFound(DataError):
     """No job, table, model or schedule has that name."""
 
 
+class Unreachable(NightmillError):
+    """The database or the artifact store is down, busy or full. It may be back soon."""
+
+
+def patiently(action: Callable[[], T], seconds: float = OUTAGE_SECONDS) -> T:
+    """Waits out an outage, so that finished work is not thrown away."""
+    give_up, pause = time.monotonic() + seconds, 0.05
+    while True:
+        try:
+            return action()
+        except Unreachable as error:
+            if time.monotonic() >= give_up:
+                raise
+            logger.warning("Waiting. %s", error)
+            time.sleep(pause := min(2 * pause, 2))
+
+
 def near_match(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or lists them."""
     by_folded = {option.casefold(): option for option in known}
@@ -30,7 +49,3 @@ def near_match(name: str, known: Iterable[str]) -> str:
     names = list(by_folded.values())
     listed = ", ".join(names[:30]) + (", …" if len(names) > 30 else "")
     return f"There are: {listed}." if names else "There are none."
-
-
-def without_passwords(text: str) -> str:
-    return _PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", text)

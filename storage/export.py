@@ -1,55 +1,123 @@
-"""Result tables as files in which users' text stays text."""
+"""Result tables as files in which users' text stays text. Memory stays flat."""
 
 import io
-from typing import IO
+import json
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import chain
+from typing import IO, Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pydantic_core
+import xlsxwriter
 
 from nightmill.storage.errors import DataError
 
-FORMATS = ("csv", "xlsx", "parquet")
 _EXCEL_ROWS = 1_048_575
+_EXCEL_CHARACTERS = 32_767
+_EXCEL_DIGITS = 15
+_INSTEAD = "Use .csv or .parquet."
 
 
-def write(frame: pd.DataFrame, kind: str, out: IO[bytes], for_excel: bool = True) -> None:
+def write(
+    batches: Iterable[pa.Table], rows: int, kind: str, out: IO[bytes], for_excel: bool = True
+) -> None:
     """`for_excel` starts a CSV with the byte-order mark by which Excel knows UTF-8."""
     if kind == "parquet":
-        frame.to_parquet(out, index=False)
-    elif kind == "xlsx":
-        if len(frame) > _EXCEL_ROWS:
-            raise DataError(f"{len(frame):,} rows do not fit an Excel sheet. Use .csv or .parquet.")
-        options = {"strings_to_formulas": False, "strings_to_urls": False}
-        with pd.ExcelWriter(out, "xlsxwriter", engine_kwargs={"options": options}) as book:
-            sheet = book.book.add_worksheet("Sheet1")
-            sheet.add_write_handler(str, _write_text)  # "{=1+1}" is a formula whatever the options
-            _with_text_times(frame).to_excel(book, index=False)
+        _parquet(iter(batches), out)
     elif kind == "csv":
-        frame = _with_text_times(frame)
-        for name in frame.select_dtypes("str"):
-            frame[name] = _defused(frame[name])
-        text = io.TextIOWrapper(out, "utf-8-sig" if for_excel else "utf-8", newline="")
-        header = list(_defused(frame.columns.to_series()))
-        frame.to_csv(text, index=False, header=header, lineterminator="\r\n" if for_excel else "\n")
-        text.detach()
-    else:
+        _csv(batches, out, for_excel)
+    elif kind != "xlsx":
         raise DataError(f"Cannot export as '{kind}'. Use .csv, .xlsx or .parquet.")
+    elif rows > _EXCEL_ROWS:
+        raise DataError(f"{rows:,} rows do not fit an Excel sheet. {_INSTEAD}")
+    else:
+        _workbook(batches, out)
 
 
-def _write_text(sheet: "pd.ExcelWriter", row: int, column: int, text: str, *style: object) -> int:
-    write = sheet.write_string if text else sheet.write_blank
-    return int(write(row, column, text, *style))
+def as_json(rows: pa.Table) -> bytes:
+    """A list of objects, in which a cell that holds JSON is nested as such."""
+    records = rows.to_pylist()
+    for field in rows.schema:
+        for record in records if isinstance(field.type, pa.JsonType) else ():
+            record[field.name] = json.loads(record[field.name] or "null")
+    return pydantic_core.to_json(records, inf_nan_mode="null", bytes_mode="hex")
 
 
-def _with_text_times(frame: pd.DataFrame) -> pd.DataFrame:
-    """Excel has no time zones, so times go out as ISO text."""
-    frame = frame.copy(deep=False)
-    for name in frame.select_dtypes("datetimetz"):
-        codes, times = frame[name].factorize()
-        frame[name] = pd.Categorical.from_codes(codes, [time.isoformat() for time in times])
-    return frame
+def _parquet(batches: Iterator[pa.Table], out: IO[bytes]) -> None:
+    first = next(batches)
+    with pq.ParquetWriter(out, first.schema) as writer:
+        for batch in chain([first], batches):
+            writer.write(batch)
+
+
+def _spelt(batch: pa.Table) -> pa.Table:
+    """With text for what a spreadsheet has no type for: times with a zone, JSON and bytes."""
+
+    def spelt(column: pa.Array) -> pa.Array:
+        if isinstance(column.type, pa.JsonType):
+            return column.storage
+        if getattr(column.type, "tz", None) or column.type == pa.binary():
+            encoded = column.dictionary_encode()
+            cells = encoded.dictionary.to_pylist()
+            texts = [one.hex() if isinstance(one, bytes) else one.isoformat() for one in cells]
+            return pa.array(texts, pa.string()).take(encoded.indices)
+        return column
+
+    return pa.table([spelt(one.combine_chunks()) for one in batch.columns], batch.column_names)
+
+
+def _csv(batches: Iterable[pa.Table], out: IO[bytes], for_excel: bool) -> None:
+    text = io.TextIOWrapper(out, "utf-8-sig" if for_excel else "utf-8", newline="")
+    with ExitStack() as stack:
+        stack.callback(text.detach)
+        for at, batch in enumerate(map(_spelt, batches)):
+            frame = batch.to_pandas(use_threads=False, integer_object_nulls=True)
+            for name in frame.select_dtypes("str"):
+                frame[name] = _defused(frame[name])
+            header = not at and list(_defused(frame.columns.to_series()))
+            ending = "\r\n" if for_excel else "\n"
+            frame.to_csv(text, index=False, header=header, lineterminator=ending)
 
 
 def _defused(cells: pd.Series) -> pd.Series:
     """A leading apostrophe keeps a spreadsheet from running the cell. Plain numbers are safe."""
     risky = cells.str.match(r"\s*[-=+@]|[\t\r]") & ~cells.str.fullmatch(r"[-+]?[\d.]*")
     return cells.mask(risky, "'" + cells) if risky.any() else cells
+
+
+def _workbook(batches: Iterable[pa.Table], out: IO[bytes]) -> None:
+    with xlsxwriter.Workbook(out, {"constant_memory": True, "use_zip64": True}) as book:
+        sheet, row = book.add_worksheet("Sheet1"), 0
+        shown = {datetime: "yyyy-mm-dd hh:mm:ss", date: "yyyy-mm-dd", time: "hh:mm:ss"}
+        shown |= {timedelta: "[h]:mm:ss"}
+        styles = {kind: book.add_format({"num_format": form}) for kind, form in shown.items()}
+        for batch in map(_spelt, batches):
+            lines = zip(*(column.to_pylist() for column in batch.columns), strict=True)
+            for line in lines if row else chain([batch.column_names], lines):
+                for at, cell in enumerate(map(_for_excel, line)):
+                    if not isinstance(cell, str):
+                        sheet.write(row, at, cell, styles.get(type(cell)))
+                    elif len(cell) > _EXCEL_CHARACTERS:
+                        raise DataError(
+                            f"Row {row:,} of '{batch.column_names[at]}' has {len(cell):,} "
+                            f"characters, and an Excel cell takes 32,767. {_INSTEAD}"
+                        )
+                    elif cell:
+                        sheet.write_string(row, at, cell)
+                row += 1
+
+
+def _for_excel(cell: Any) -> Any:
+    """Text for a number or a time that Excel would change."""
+    if isinstance(cell, float):
+        return cell if math.isfinite(cell) else str(cell)
+    if isinstance(cell, int | Decimal):
+        return str(cell) if len(Decimal(cell).as_tuple().digits) > _EXCEL_DIGITS else cell
+    is_early = isinstance(cell, date) and (cell.year, cell.month) < (1900, 3)
+    return str(cell) if is_early or (isinstance(cell, timedelta) and cell.days < 0) else cell

@@ -2,15 +2,22 @@
 
 import json
 import shlex
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, NotRequired
 
-from nightmill.storage.artifacts import REFERENCE
-from nightmill.storage.database import Row, Session
+import sqlalchemy as sa
+from typing_extensions import TypedDict
+
+from nightmill.storage import database
 from nightmill.storage.errors import DataError, NotFound, near_match
-from nightmill.storage.history import timestamp
+from nightmill.storage.history import StoredJob, timestamp
+from nightmill.storage.reading.cells import folded
+from nightmill.storage.references import REFERENCE, Artifact
+from nightmill.storage.schema import deleted_models, models
+from nightmill.storage.statements import NOW, Query, columns, given
 
-_OF = "family = :family AND name = :name"
+Metrics = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -18,8 +25,10 @@ class Model:
     family: str
     name: str
     version: int
-    payload: dict[str, Any]
-    metrics: dict[str, Any]
+    target: str  # what it predicts
+    columns: list[str]  # what it needs
+    trained_at: str
+    payload: Any
 
 
 @dataclass(frozen=True)
@@ -32,65 +41,142 @@ class Contest:
     theirs: float
     rows: int
     won: bool
+    identities: Artifact | None = None  # of those rows, as the array `rows`
 
 
 @dataclass(frozen=True)
 class NewModel:
-    """`payload` is JSON that holds every artifact reference the model needs."""
+    """`payload` is JSON, or a dataclass, with every artifact that the model needs."""
 
     family: str
     payload: Any
-    metrics: dict[str, Any] = field(default_factory=dict)
+    metrics: Metrics = field(default_factory=dict)
     contest: Contest | None = None
     promote: bool = False
+    target: str = ""
+    columns: Sequence[str] = ()
 
 
-def _champion(session: Session, family: str, name: str) -> Row | None:
-    query = f"SELECT * FROM models WHERE {_OF} AND reign IS NOT NULL ORDER BY reign DESC LIMIT 1"
-    return session.first(query, family=family, name=name)
+class Verdict(TypedDict):
+    family: str
+    name: str
+    version: int
+    champion: bool
+    reason: str
+    promote_with: NotRequired[str]
 
 
-def _model(row: Row) -> Model:
-    return Model(
-        row.family, row.name, row.version, json.loads(row.payload), json.loads(row.metrics)
-    )
+class Listed(TypedDict):
+    family: str
+    name: str
+    version: int
+    target: str
+    columns: list[str]
+    job_id: str
+    data_hash: str
+    params: dict[str, Any]
+    metrics: Metrics
+    contest: dict[str, Any] | None
+    created_at: str
+    held: bool
+    share: float
+    champion: bool
 
 
-def champion(session: Session, family: str, name: str) -> Model | None:
-    row = _champion(session, family, name)
-    return _model(row) if row else None
+class Standing(NamedTuple):
+    version: int
+    target: str
+    as_of: float
+    reign: int | None  # the champion has the greatest
+    held: bool
+    share: float
+    has_reigned: bool
 
 
-def find(session: Session, family: str, name: str, version: int | None = None) -> Model:
+class Standings:
+    """The versions of one family and name. One query gives them, for each request to serve."""
+
+    def __init__(self, connection: sa.Connection, family: str, name: str) -> None:
+        self.label = f"{family}/{name}"
+        rows = _STANDINGS.all(connection, of_family=family, of_name=name)
+        self.versions = {one.version: one for one in rows}
+        self.reigns = sorted((one for one in rows if one.reign), key=lambda one: -(one.reign or 0))
+        self.champion = self.reigns[0] if self.reigns else None
+        self.challenger = next((one for one in rows if one.share), None)
+        self._connection, self._family, self._name = connection, family, name
+
+    def of(self, version: int | None = None) -> Standing:
+        """That version, or else the champion."""
+        if self.champion is None:
+            known = sa.select(models.c.name).where(models.c.family == self._family).distinct()
+            names = self._connection.scalars(known).all()
+            hint = near_match(self._name, names) if names else "Train one first."
+            raise NotFound(f"There is no {self._family} model named '{self._name}'. {hint}")
+        if version is not None and version not in self.versions:
+            raise NotFound(f"{self.label} has no version {version}. `nightmill models` lists them.")
+        return self.champion if version is None else self.versions[version]
+
+    def newer_than(self, version: int) -> Standing | None:
+        """The newest version, if it has come since that one and has never been the champion."""
+        used = self.of(version)
+        newer = [one for one in self.versions.values() if one.version > version]
+        waiting = [one for one in newer if one.as_of >= used.as_of and not one.has_reigned]
+        return max(waiting, default=None)
+
+
+_IS_OF = (models.c.family == given("of_family")) & (models.c.name == given("of_name"))
+_STANDINGS = Query(Standing, sa.select(*columns(Standing, models)).where(_IS_OF))
+
+
+def _of(family: str, name: str, table: sa.Table = models) -> sa.ColumnElement[bool]:
+    return (table.c.family == family) & (table.c.name == name)
+
+
+def _locked(connection: sa.Connection, family: str, name: str) -> Standings:
+    database.lock(connection, f"{family}/{name}")
+    return Standings(connection, family, name)
+
+
+def _change(connection: sa.Connection, family: str, name: str, **values: Any) -> None:
+    connection.execute(sa.update(models).where(_of(family, name)).values(values))
+
+
+def _only(version: int, value: Any, others: Any) -> sa.Case[Any]:
+    return sa.case((models.c.version == version, value), else_=others)
+
+
+def find(connection: sa.Connection, family: str, name: str, version: int | None = None) -> Model:
     """That version, or else the champion."""
-    best = champion(session, family, name)
-    if best is None:
-        names = session.all("SELECT DISTINCT name FROM models WHERE family = :f", f=family)
-        hint = near_match(name, (known for (known,) in names)) if names else "Train one first."
-        raise NotFound(f"There is no {family} model named '{name}'. {hint}")
-    if version is None:
-        return best
-    query = f"SELECT * FROM models WHERE {_OF} AND version = :version"
-    row = session.first(query, family=family, name=name, version=version)
-    if row is None:
-        raise NotFound(f"{family}/{name} has no version {version}. `nightmill models` lists them.")
-    return _model(row)
+    version = Standings(connection, family, name).of(version).version
+    query = sa.select(models).where(_of(family, name), models.c.version == version)
+    row = connection.execute(query).one()
+    needs, payload = json.loads(row.input_columns), json.loads(row.payload)
+    return Model(family, name, version, row.target, needs, timestamp(row.created_at), payload)
 
 
-def listing(session: Session, limit: int = 2**30, offset: int = 0) -> list[dict[str, Any]]:
-    rows = session.all(
-        """SELECT family, name, version, job_id, data_hash, params, metrics, created_at, held,
-               share, reign = max(reign) OVER (PARTITION BY family, name) AS champion
-           FROM models ORDER BY family, name, version DESC LIMIT :limit OFFSET :offset""",
-        limit=limit,
-        offset=offset,
-    )
+def listing(connection: sa.Connection, limit: int = 2**30, offset: int = 0) -> list[Listed]:
+    latest_reign = sa.func.max(models.c.reign).over(partition_by=(models.c.family, models.c.name))
+    shown = (column for column in models.c if column.name != "payload")
+    query = sa.select(*shown, (models.c.reign == latest_reign).label("champion"))
+    query = query.order_by(models.c.family, models.c.name, models.c.version.desc())
     return [
-        row._asdict()
-        | {"params": json.loads(row.params), "metrics": json.loads(row.metrics)}
-        | {"champion": bool(row.champion), "held": bool(row.held)}
-        | {"created_at": timestamp(row.created_at)}
-        for row in rows
+        {
+            "family": row.family,
+            "name": row.name,
+            "version": row.version,
+            "target": row.target,
+            "columns": json.loads(row.input_columns),
+            "job_id": row.job_id,
+            "data_hash": row.data_hash,
+            "params": json.loads(row.params),
+            "metrics": json.loads(row.metrics),
+            "contest": json.loads(row.contest or "null"),
+            "created_at": timestamp(row.created_at),
+            "held": row.held,
+            "share": row.share,
+            "champion": bool(row.champion),
+        }
+        for row in connection.execute(query.limit(limit).offset(offset)).all()
     ]
 
 
@@ -98,114 +184,143 @@ def promote_command(family: str, name: str, version: int) -> str:
     return f"nightmill models promote {version} --family {family} --name {shlex.quote(name)}"
 
 
+def is_same_target(one: str, other: str) -> bool:
+    return folded(one) == folded(other)
+
+
 def register(
-    session: Session, job: Row, new: NewModel, payload: str, metrics: str
-) -> dict[str, Any]:
+    connection: sa.Connection, job: StoredJob, new: NewModel, payload: str, metrics: str
+) -> Verdict:
     """Stores a version and decides whether it becomes the champion. Says what happened."""
-    key = {"family": new.family, "name": job.name}
-    _lock(session, **key)
-    version = session.value(
-        f"""INSERT INTO models (family, name, version, job_id, data_hash, params, metrics, payload,
-                created_at)
-            VALUES (:family, :name, (SELECT coalesce(max(version), 0) + 1 FROM models WHERE {_OF}),
-                :job, :data_hash, :params, :metrics, :payload, nightmill_now())
-            RETURNING version""",
-        **key,
-        job=job.id,
-        data_hash=" ".join(REFERENCE.findall(job.params)).replace("sha256:", ""),
-        params=job.params,
-        metrics=metrics,
-        payload=payload,
+    family, name = new.family, job.name
+    standings = _locked(connection, family, name)
+    deleted = sa.select(deleted_models.c.version).where(_of(family, name, deleted_models))
+    version = max([0, *standings.versions, *connection.scalars(deleted)]) + 1
+    connection.execute(
+        sa.insert(models).values(
+            family=family,
+            name=name,
+            version=version,
+            job_id=job.id,
+            target=new.target,
+            input_columns=json.dumps(list(new.columns)),
+            data_hash=" ".join(REFERENCE.findall(job.params)).replace("sha256:", ""),
+            params=job.params,
+            metrics=metrics,
+            contest=new.contest and json.dumps(asdict(new.contest)),
+            payload=payload,
+            as_of=job.as_of,
+            created_at=NOW,
+        )
     )
-    wins, reason = _verdict(new, _champion(session, **key))
-    verdict = key | {"version": version, "champion": wins, "reason": reason}
+    wins, reason = _takes_over(new, job, standings.champion)
+    verdict = Verdict(family=family, name=name, version=version, champion=wins, reason=reason)
     if wins:
-        promote(session, new.family, job.name, version)
-        return verdict
-    return verdict | {"promote_with": promote_command(new.family, job.name, version)}
+        promote(connection, family, name, version)
+    else:
+        verdict["promote_with"] = promote_command(family, name, version)
+    return verdict
 
 
-def _verdict(new: NewModel, current: Row | None) -> tuple[bool, str]:
-    if current is None:
+def _takes_over(new: NewModel, job: StoredJob, champion: Standing | None) -> tuple[bool, str]:
+    if champion is None:
         return True, "It is the first version."
-    if current.held:
+    its = f"version {champion.version}"
+    if champion.held:
+        return False, f"A rollback holds {its} until `nightmill models release`."
+    if job.schedule and job.as_of < champion.as_of:
         return False, (
-            f"A rollback holds version {current.version} until `nightmill models release`."
+            f"It is as of {timestamp(job.as_of)[:10]}, before the champion, {its}. "
+            "A backfill never replaces a newer model."
         )
     if new.promote:
         return True, "Promoted on request."
+    if not is_same_target(new.target, champion.target):
+        return False, (
+            f"It predicts '{new.target}' and the champion, {its}, predicts '{champion.target}', "
+            "so they were not compared. Promote it, or keep the two apart with --name."
+        )
     contest = new.contest
-    if contest is None or contest.champion_version != current.version:
-        return False, f"It could not be compared with the champion, version {current.version}."
+    if contest is None or contest.champion_version != champion.version:
+        return False, f"It could not be compared with the champion, {its}."
     return contest.won, (
-        f"{contest.metric} {contest.ours:.4g} against {contest.theirs:.4g} for version "
-        f"{current.version}, on {contest.rows:,} rows that neither had trained on."
+        f"{contest.metric} {contest.ours:.4g} against {contest.theirs:.4g} for {its}, "
+        f"on {contest.rows:,} rows that neither had trained on."
     )
 
 
-def _lock(session: Session, family: str, name: str) -> None:
-    if not session.is_sqlite:
-        session.all("SELECT pg_advisory_xact_lock(hashtext(:key))", key=f"{family}/{name}")
-
-
-def promote(session: Session, family: str, name: str, version: int) -> None:
-    _lock(session, family, name)
-    find_version = f"SELECT 1 FROM models WHERE {_OF} AND version = :version"
-    if not session.value(find_version, family=family, name=name, version=version):
-        find(session, family, name, version)  # raises with the reason
-    session.run(
-        f"""UPDATE models SET held = false, share = 0, reign = CASE WHEN version = :version
-                THEN (SELECT coalesce(max(reign), 0) + 1 FROM models WHERE {_OF}) ELSE reign END
-            WHERE {_OF}""",
-        family=family,
-        name=name,
-        version=version,
+def promote(connection: sa.Connection, family: str, name: str, version: int) -> None:
+    standings = _locked(connection, family, name)
+    if version not in standings.versions:
+        standings.of(version)  # raises with the reason
+    reign = 1 + max((one.reign or 0) for one in standings.versions.values())
+    _change(
+        connection,
+        family,
+        name,
+        held=False,
+        share=0,
+        reign=_only(version, reign, models.c.reign),
+        has_reigned=_only(version, True, models.c.has_reigned),
     )
 
 
-def roll_back(session: Session, family: str, name: str) -> int:
-    """Returns to the champion before this one, and holds it against new versions."""
-    _lock(session, family, name)
-    key = {"family": family, "name": name}
-    current = find(session, family, name).version
-    dethrone = f"UPDATE models SET reign = NULL WHERE {_OF} AND version = :version"
-    session.run(dethrone, **key, version=current)
-    earlier = _champion(session, family, name)
-    if earlier is None:
-        raise DataError(f"{family}/{name} had no champion before version {current}.")
-    hold = f"UPDATE models SET share = 0, held = (version = :version) WHERE {_OF}"
-    session.run(hold, **key, version=earlier.version)
-    return int(earlier.version)
+def roll_back(connection: sa.Connection, family: str, name: str, replace: int | None) -> int:
+    """Returns to the champion before, and holds it. `replace` is the champion as last seen."""
+    standings = _locked(connection, family, name)
+    current = standings.of().version
+    if replace not in (None, current):
+        raise DataError(f"The champion of {standings.label} is version {current}, not {replace}.")
+    if len(standings.reigns) < 2:
+        raise DataError(f"{standings.label} had no champion before version {current}.")
+    earlier = standings.reigns[1].version
+    reign = _only(current, sa.null(), models.c.reign)
+    _change(connection, family, name, share=0, held=models.c.version == earlier, reign=reign)
+    return earlier
 
 
-def release(session: Session, family: str, name: str) -> None:
-    find(session, family, name)
-    session.run(f"UPDATE models SET held = false WHERE {_OF}", family=family, name=name)
+def release(connection: sa.Connection, family: str, name: str) -> None:
+    _locked(connection, family, name).of()
+    _change(connection, family, name, held=False)
 
 
-def challenge(session: Session, family: str, name: str, version: int, share: float) -> None:
+def challenge(
+    connection: sa.Connection, family: str, name: str, version: int, share: float
+) -> None:
     """Gives one version a share of the model server's traffic. A share of 0 ends the test."""
     if not 0 <= share < 1:
         raise DataError("The share must be at least 0 and below 1, such as 0.1.")
-    if find(session, family, name, version).version == find(session, family, name).version:
+    standings = _locked(connection, family, name)
+    challenger, champion = standings.of(version), standings.of()
+    if challenger == champion:
         raise DataError(f"Version {version} is the champion already.")
-    session.run(
-        f"""UPDATE models SET share = CASE WHEN version = :version THEN :share ELSE 0.0 END
-            WHERE {_OF}""",
-        family=family,
-        name=name,
-        version=version,
-        share=share,
-    )
+    if share and not is_same_target(challenger.target, champion.target):
+        raise DataError(
+            f"Version {version} predicts '{challenger.target}' and the champion "
+            f"'{champion.target}', so they cannot share traffic."
+        )
+    _change(connection, family, name, share=_only(version, share, 0.0))
 
 
-def in_service(session: Session, family: str, name: str) -> list[tuple[int, float]]:
-    """The champion's version, then any challenger's with its share. One query, for each request."""
-    rows = session.all(
-        f"""SELECT version, share FROM models WHERE {_OF}
-            AND (share > 0 OR reign = (SELECT max(reign) FROM models WHERE {_OF}))
-            ORDER BY share""",
-        family=family,
-        name=name,
-    )
-    return [(version, share) for version, share in rows]
+def delete(connection: sa.Connection, family: str, name: str, version: int) -> None:
+    standings = _locked(connection, family, name)
+    doomed = standings.of(version)
+    if doomed == standings.champion and len(standings.versions) > 1:
+        raise DataError(
+            f"Version {version} is the champion of {standings.label}. Promote another first, "
+            "or delete all the others."
+        )
+    if doomed.share:
+        raise DataError(
+            f"Version {version} has traffic. End that with `models challenge --share 0`."
+        )
+    connection.execute(sa.delete(models).where(_of(family, name), models.c.version == version))
+    connection.execute(sa.insert(deleted_models).values(family=family, name=name, version=version))
+
+
+def surplus(connection: sa.Connection, family: str, name: str, keep: int) -> list[int]:
+    """All but the champion, the one before it, one with traffic, and the newest `keep` others."""
+    standings = _locked(connection, family, name)
+    needed = {*standings.reigns[:2], standings.challenger}
+    others = [version for version, one in standings.versions.items() if one not in needed]
+    return sorted(others, reverse=True)[keep:]

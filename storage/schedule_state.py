@@ -1,122 +1,148 @@
 """What the database remembers of schedules, and of the webhook calls that are owed."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from nightmill.storage.database import Row, Session
+import sqlalchemy as sa
+
+from nightmill.storage.schema import jobs, schedules
+from nightmill.storage.statements import NOW, Query, Statement, columns, given, is_one_of
 
 HOUSEKEEPING = ""  # the row by which beats show that they are alive, and share the daily `gc`
 
 
-def enrol(session: Session, name: str, timing: str, now: float) -> Row:
-    """A new schedule, or one whose timing has changed, starts from now."""
-    (state,) = session.all(
-        """INSERT INTO schedules (name, timing, handled_until, checked_at)
-           VALUES (:name, :timing, :now, :now)
-           ON CONFLICT (name) DO UPDATE SET timing = :timing, handled_until = CASE
-               WHEN schedules.timing = :timing THEN schedules.handled_until ELSE :now END
-           RETURNING *""",
-        name=name,
-        timing=timing,
-        now=now,
-    )
-    return state
+class State(NamedTuple):
+    name: str
+    handled_until: float
+    paused: bool
+    checked_at: float
+    note: str | None
 
 
-def mark_handled(session: Session, name: str, until: float) -> bool:
-    """False if that time was handled already."""
-    return bool(
-        session.run(
-            """UPDATE schedules SET handled_until = :until, checked_at = :until
-               WHERE name = :name AND handled_until < :until""",
-            name=name,
-            until=until,
+class ScheduledJob(NamedTuple):
+    id: str
+    job: str
+    name: str
+    state: str
+    params: str
+    as_of: float
+    error: str | None
+
+
+class Notice(NamedTuple):
+    id: str
+    state: str
+    schedule: str | None
+    notify_tries: int
+    age: float
+
+
+_now, _timing = given("now", sa.Double), given("new_timing", sa.Text)
+_ENROL = Query(
+    State,
+    lambda insert: (
+        insert(schedules)
+        .values(timing=_timing, handled_until=_now, checked_at=_now)
+        .on_conflict_do_update(
+            index_elements=["name"],
+            set_={
+                "timing": _timing,
+                "handled_until": sa.case(
+                    (schedules.c.timing == _timing, schedules.c.handled_until), else_=_now
+                ),
+            },
         )
-    )
+        .returning(*columns(State, schedules))
+    ),
+)
+_change = sa.update(schedules).where(schedules.c.name == given("of"))
+_MARK_HANDLED = Statement(
+    _change.where(schedules.c.handled_until < _now).values(handled_until=_now, checked_at=_now)
+)
+_JOBS = sa.select(*columns(ScheduledJob, jobs))
+_NEWEST_JOBS = _JOBS.where(jobs.c.schedule == given("of")).order_by(jobs.c.submitted_at.desc())
 
 
-def mark_beat_alive(session: Session) -> None:
-    alive = "UPDATE schedules SET checked_at = nightmill_now() WHERE name = :name"
-    session.run(alive, name=HOUSEKEEPING)
+def enrol(connection: sa.Connection, name: str, timing: str, now: float) -> State:
+    """A new schedule, or one whose timing has changed, starts from now."""
+    return _ENROL.one(connection, name=name, new_timing=timing, now=now)
 
 
-def seconds_since_beat(session: Session) -> float | None:
-    query = "SELECT nightmill_now() - checked_at FROM schedules WHERE name = :name"
-    seconds: float | None = session.value(query, name=HOUSEKEEPING)
-    return seconds
+def mark_handled(connection: sa.Connection, name: str, until: float) -> bool:
+    """False if that time was handled already."""
+    return bool(_MARK_HANDLED.run(connection, of=name, now=until))
 
 
-def now(session: Session) -> float:
-    return float(session.value("SELECT nightmill_now()"))
+def mark_beat_alive(connection: sa.Connection) -> None:
+    connection.execute(_change.values(checked_at=NOW), {"of": HOUSEKEEPING})
 
 
-def states(session: Session) -> dict[str, Row]:
-    return {state.name: state for state in session.all("SELECT * FROM schedules")}
+def seconds_since_beat(connection: sa.Connection) -> float | None:
+    silence = sa.select(NOW - schedules.c.checked_at).where(schedules.c.name == HOUSEKEEPING)
+    return Query(float, silence).first(connection)
 
 
-def set_note(session: Session, name: str, note: str) -> None:
-    session.run("UPDATE schedules SET note = :note WHERE name = :name", name=name, note=note)
+def now(connection: sa.Connection) -> float:
+    return Query(float, sa.select(NOW)).one(connection)
 
 
-def set_paused(session: Session, name: str, paused: bool) -> None:
+def states(connection: sa.Connection) -> dict[str, State]:
+    found = Query(State, sa.select(*columns(State, schedules))).all(connection)
+    return {state.name: state for state in found}
+
+
+def set_note(connection: sa.Connection, name: str, note: str) -> None:
+    connection.execute(_change.values(note=note), {"of": name})
+
+
+def set_paused(connection: sa.Connection, name: str, paused: bool) -> None:
     """Times that fell in a pause are not missed: they are never run."""
-    session.run(
-        """UPDATE schedules SET paused = :paused,
-               handled_until = CASE WHEN paused THEN nightmill_now() ELSE handled_until END
-           WHERE name = :name""",
-        name=name,
-        paused=paused,
-    )
+    handled = sa.case((schedules.c.paused, NOW), else_=schedules.c.handled_until)
+    connection.execute(_change.values(paused=paused, handled_until=handled), {"of": name})
 
 
-def last_jobs(session: Session, name: str, count: int) -> Sequence[Row]:
-    return session.all(
-        """SELECT id, job, name, state, params, as_of, error FROM jobs WHERE schedule = :name
-           ORDER BY submitted_at DESC LIMIT :count""",
-        name=name,
-        count=count,
-    )
+def last_jobs(connection: sa.Connection, name: str, count: int) -> Sequence[ScheduledJob]:
+    return Query(ScheduledJob, _NEWEST_JOBS.limit(count)).all(connection, of=name)
 
 
-def unfinished_job(session: Session, name: str) -> str | None:
-    job_id: str | None = session.value(
-        """SELECT id FROM jobs WHERE schedule = :name AND state IN ('queued', 'running')
-           ORDER BY submitted_at DESC LIMIT 1""",
-        name=name,
-    )
-    return job_id
+def unfinished_job(connection: sa.Connection, name: str) -> str | None:
+    going = _NEWEST_JOBS.where(is_one_of(jobs.c.state, "queued", "running")).limit(1)
+    return Query(str, going.with_only_columns(jobs.c.id)).first(connection, of=name)
 
 
-def last_success(session: Session, name: str) -> float | None:
+def last_success(connection: sa.Connection, name: str) -> float | None:
     """When a run last succeeded to its last job."""
-    finished: float | None = session.value(
-        """SELECT finished_at FROM jobs j WHERE schedule = :name AND state = 'succeeded'
-           AND NOT EXISTS (SELECT 1 FROM jobs f WHERE f.after_job = j.id AND f.needs_success)
-           ORDER BY submitted_at DESC LIMIT 1""",
-        name=name,
-    )
-    return finished
+    follower = jobs.alias().c
+    has_follower = sa.exists().where(follower.after_job == jobs.c.id, follower.needs_success)
+    last = _NEWEST_JOBS.where(is_one_of(jobs.c.state, "succeeded"), ~has_follower).limit(1)
+    return Query(float, last.with_only_columns(jobs.c.finished_at)).first(connection, of=name)
 
 
-def jobs_with_keys(session: Session, keys: Sequence[str]) -> list[Row]:
-    query = "SELECT id, state FROM jobs WHERE idempotency_key = :key"
-    return [job for key in keys for job in session.all(query, key=key)]
+def jobs_with_keys(connection: sa.Connection, keys: Sequence[str]) -> list[ScheduledJob]:
+    keyed = _JOBS.where(jobs.c.idempotency_key.in_(keys)).order_by(jobs.c.idempotency_key)
+    return Query(ScheduledJob, keyed).all(connection)
 
 
-def free_key(session: Session, job_id: str) -> None:
-    session.run("UPDATE jobs SET idempotency_key = NULL WHERE id = :id", id=job_id)
+def free_key(connection: sa.Connection, job_id: str) -> None:
+    connection.execute(sa.update(jobs).where(jobs.c.id == job_id).values(idempotency_key=None))
 
 
-def claim_notices(session: Session, hold: float) -> Sequence[Row]:
+_IS_OWED = jobs.c.notify_at <= NOW
+_owed = sa.select(jobs.c.id).where(_IS_OWED).order_by(jobs.c.notify_at).limit(10).correlate(None)
+_CLAIM_NOTICES = Query(
+    Notice,
+    sa.update(jobs)
+    .where(_IS_OWED, jobs.c.id.in_(_owed))
+    .values(notify_at=NOW + given("hold", sa.Double), notify_tries=jobs.c.notify_tries + 1)
+    .returning(*columns(Notice, jobs, age=NOW - jobs.c.finished_at)),
+)
+
+
+def claim_notices(connection: sa.Connection, hold: float) -> Sequence[Notice]:
     """Ended jobs that the webhook has not heard of. Other beats leave them for `hold` seconds."""
-    return session.all(
-        """UPDATE jobs SET notify_at = nightmill_now() + :hold, notify_tries = notify_tries + 1
-           WHERE notify_at <= nightmill_now() AND id IN (
-               SELECT id FROM jobs WHERE notify_at <= nightmill_now() ORDER BY notify_at LIMIT 10)
-           RETURNING id, state, schedule, notify_tries, nightmill_now() - finished_at AS age""",
-        hold=hold,
-    )
+    return _CLAIM_NOTICES.all(connection, hold=hold)
 
 
-def settle_notice(session: Session, job_id: str, again_in: float | None) -> None:
-    again = "UPDATE jobs SET notify_at = nightmill_now() + :delay WHERE id = :id"
-    session.run(f"{again} AND notify_at IS NOT NULL", id=job_id, delay=again_in)
+def settle_notice(connection: sa.Connection, job_id: str, again_in: float | None) -> None:
+    owed = sa.update(jobs).where(jobs.c.id == job_id, jobs.c.notify_at.is_not(None))
+    connection.execute(owed.values(notify_at=None if again_in is None else NOW + again_in))

@@ -21,7 +21,7 @@ def _partial_index(name: str, *columns: str, where: str) -> Index:
     return Index(name, *columns, sqlite_where=sa.text(where), postgresql_where=sa.text(where))
 
 
-Table(
+jobs = Table(
     "jobs",
     metadata,
     Column("id", Text, primary_key=True),
@@ -66,7 +66,7 @@ Table(
     _partial_index("jobs_to_notify", "notify_at", where="notify_at IS NOT NULL"),
 )
 
-Table(
+chunks = Table(
     "chunks",
     metadata,
     Column("id", Serial, primary_key=True),
@@ -109,7 +109,7 @@ Table(
     sqlite_autoincrement=True,  # an id never returns, so an old claim cannot match a new row
 )
 
-Table(
+workers = Table(
     "workers",
     metadata,
     Column("route", Text, primary_key=True),
@@ -118,7 +118,7 @@ Table(
     _required("alive_until", Double),
 )
 
-Table(
+logs = Table(
     "logs",
     metadata,
     Column("id", Serial, primary_key=True),
@@ -129,7 +129,7 @@ Table(
     Index("logs_by_job", "job_id", "id"),
 )
 
-Table(
+metrics = Table(
     "metrics",
     metadata,
     _job_id(),
@@ -139,7 +139,7 @@ Table(
     sa.PrimaryKeyConstraint("job_id", "series", "x"),
 )
 
-Table(
+models = Table(
     "models",
     metadata,
     Column("family", Text, primary_key=True),
@@ -154,9 +154,14 @@ Table(
     Column("reign", Integer),  # the champion has the greatest; a rollback clears it
     _required("held", Boolean, "false"),
     _required("share", Double, "0"),
+    _required("target", Text, "''"),
+    _required("input_columns", Text, "'[]'"),
+    _required("as_of", Double, "0"),
+    _required("has_reigned", Boolean, "false"),
+    Column("contest", Text),
 )
 
-Table(
+schedules = Table(
     "schedules",
     metadata,
     Column("name", Text, primary_key=True),
@@ -167,19 +172,48 @@ Table(
     Column("note", Text),
 )
 
-Table(
+outputs = Table(
     "outputs",
     metadata,
     Column("id", Serial, primary_key=True),
     _job_id(),
     _required("table_name", Text),
     _required("name", Text),
-    _required("cycle", Text),
+    Column("cycle", Text, key="partition", nullable=False),  # empty in a table without partitions
     _required("as_of", Double),
     _required("row_count", sa.BigInteger),
     _required("column_names", Text),
+    Column("column_kinds", Text),  # as the job gave them; the table's own where NULL
+    Column("partition_by", Text),
     Index("outputs_by_job", "job_id"),
-    Index("outputs_by_age", "table_name", "name", "cycle", "as_of"),
+    Index("outputs_by_age", "table_name", "name", "partition", "as_of"),
+)
+
+# Later tables have a prefix, since a user's result table may have any other name.
+installation = Table("nightmill_installation", metadata, Column("id", Text, primary_key=True))
+
+logins = Table(
+    "nightmill_logins",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    _required("expires_at", Double),
+)
+
+# What `gc` has found inside artifacts, so that it reads each only once.
+artifact_contents = Table(
+    "nightmill_artifact_contents",
+    metadata,
+    Column("artifact", Text, primary_key=True),
+    _required("refers_to", Text),
+)
+
+# So that the number of a deleted version is never given again.
+deleted_models = Table(
+    "nightmill_deleted_models",
+    metadata,
+    Column("family", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, primary_key=True, autoincrement=False),
 )
 
 

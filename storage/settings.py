@@ -1,9 +1,11 @@
 """Settings from NIGHTMILL_* variables, and the configuration file."""
 
+import fcntl
 import os
+import re
 import secrets
-import tempfile
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +13,10 @@ from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nightmill.storage.errors import DataError
+from nightmill.storage.urls import escaped
 
 EMBEDDED_BROKER = "filesystem://localhost"
+_OURS = re.compile(r"artifacts|broker|token|nightmill\.(toml|db.*)")
 
 
 def usable_cores() -> int:
@@ -44,6 +48,7 @@ class Settings(BaseSettings):
         self.home = self.home.expanduser().absolute()
         self.database_url = self.database_url or f"sqlite:///{self.home / 'nightmill.db'}"
         self.artifact_url = self.artifact_url or str(self.home / "artifacts")
+        self.broker_url = escaped(self.broker_url)
         if self.config == Path():
             self.config = self.home / "nightmill.toml"
         self.config = self.config.expanduser().absolute()
@@ -55,23 +60,31 @@ class Settings(BaseSettings):
         return {**os.environ, **ours}
 
     def make_home(self) -> Path:
+        """The home may be a folder that others can read, so what is ours in it is closed too."""
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(OSError):  # a read-only or full disk
+            (self.home / "broker").mkdir(mode=0o700, exist_ok=True)
+        for path in self.home.iterdir():
+            with suppress(OSError):  # it has just gone, or is another user's
+                if _OURS.fullmatch(path.name) and (mode := path.stat().st_mode) & 0o077:
+                    path.chmod(mode & 0o700)
         return self.home
 
     def login_token(self) -> str:
+        """Read afresh for each request, so that a change needs no restart."""
         if self.token:
             return self.token
-        path = self.make_home() / "token"
-        if not path.exists():
-            # Linked into place, so that services which start together agree on one token.
-            with tempfile.NamedTemporaryFile("w", dir=self.home) as draft:
-                draft.write(secrets.token_urlsafe(24))
-                draft.flush()
-                try:
-                    os.link(draft.name, path)
-                except FileExistsError:
-                    return path.read_text().strip()
-        return path.read_text().strip()
+        path = self.home / "token"
+        with suppress(FileNotFoundError):
+            if token := path.read_text("utf-8-sig").strip():
+                return token
+        self.make_home()
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+", encoding="utf-8-sig") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # services that start together must agree on one
+            if not (token := file.read().strip()):
+                os.ftruncate(file.fileno(), 0)
+                os.pwrite(file.fileno(), (token := secrets.token_urlsafe(24)).encode(), 0)
+        return token
 
     def read_config(self) -> dict[str, Any]:
         try:

@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from nightmill.storage import registry, results
+from nightmill.storage import registry
 from nightmill.storage.artifacts import Artifacts
-from nightmill.storage.errors import DataError, NightmillError
-from nightmill.storage.ledger import Notes
+from nightmill.storage.errors import DataError, NightmillError, NotFound
+from nightmill.storage.ledger.attempts import Notes
 from nightmill.storage.reading.source import Table
+from nightmill.storage.results import outputs
 from nightmill.storage.store import Store
 
 if TYPE_CHECKING:
@@ -39,16 +40,6 @@ class Context:
     job: JobInfo
     notes: Notes | None = None  # only a step has them
     progress: tuple[float | None, str | None] = (None, None)
-
-
-@dataclass(frozen=True)
-class Output:
-    """Rows that an earlier job wrote to a table."""
-
-    job_id: str
-    cycle: str
-    as_of: float
-    rows: int
 
 
 _current: ContextVar[Context] = ContextVar("nightmill")
@@ -118,31 +109,32 @@ def read_batches(table: Table, rows: int, expect: Sequence[str] = ()) -> Iterato
 
 def champion(family: str) -> registry.Model | None:
     """The family's champion under this job's name, if there is one."""
-    with current().store.db.read() as session:
-        return registry.champion(session, family, this_job().name)
+    with suppress(NotFound):
+        return find_model(family)
+    return None
 
 
 def find_model(family: str, version: int | None = None) -> registry.Model:
     """That version or the champion under this job's name; an error says when there is none."""
-    with current().store.db.read() as session:
-        return registry.find(session, family, this_job().name, version)
+    with current().store.db.read() as connection:
+        return registry.find(connection, family, this_job().name, version)
 
 
 def challenger(family: str) -> tuple[int, float] | None:
     """The version that `models challenge` gave a share of the traffic, and that share."""
-    with current().store.db.read() as session:
-        in_service = registry.in_service(session, family, this_job().name)
-    return in_service[1] if len(in_service) > 1 else None
+    with current().store.db.read() as connection:
+        found = registry.Standings(connection, family, this_job().name).challenger
+    return (found.version, found.share) if found else None
 
 
-def earlier_outputs(table: str) -> list[Output]:
+def earlier_outputs(table: str) -> list[outputs.Output]:
     """What jobs of this name wrote to a table up to this job's `as_of`, newest first."""
     job = this_job()
-    with current().store.db.read() as session:
-        rows = results.earlier(session, table, job.name, job.as_of.timestamp() + 1e-6)
-    return [Output(*row) for row in rows]
+    with current().store.db.read() as connection:
+        return outputs.earlier(connection, table, job.name, job.as_of.timestamp() + 1e-6)
 
 
-def read_output(table: str, job_id: str, offset: int = 0, limit: int = 2**30) -> pd.DataFrame:
-    with current().store.db.read() as session:
-        return results.read(session, job_id, table, offset, limit)
+def read_output(table: str, job_id: str, offset: int = 0, limit: int | None = None) -> pd.DataFrame:
+    from nightmill.storage.results.rows import StoredRows
+
+    return StoredRows(current().store.db, job_id, table).frame(offset, limit)

@@ -1,11 +1,11 @@
 """What a flow returns: its result, tables, model and report, all as data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.reading.record import Reading
+from nightmill.storage.references import Artifact
 from nightmill.storage.registry import NewModel
 
 Cell = str | int | float | None
@@ -76,6 +76,16 @@ class Report:
 
 
 @dataclass(frozen=True)
+class Rows:
+    """A table's parts. With `partition_by`, its `latest_` view keeps each value's newest rows."""
+
+    parts: Sequence[Artifact]
+    partition_by: str | None = None
+    partition: str | None = None  # one that this run replaces even if it has no rows
+    built_in: bool = False  # a family's table is written only on purpose
+
+
+@dataclass(frozen=True)
 class Outcome:
     """`tables` lists each table's parts, stored with `artifacts().put_frame`.
 
@@ -83,11 +93,10 @@ class Outcome:
     """
 
     result: Any = None
-    tables: dict[str, Sequence[Artifact]] = field(default_factory=dict)
+    tables: Mapping[str, Sequence[Artifact] | Rows] = field(default_factory=dict)
     model: NewModel | None = None
     report: Report | None = None
     reading: Sequence[Reading] = ()
-    cycle: str = ""  # of a slot table, so that one with no rows still replaces its cycle
 
 
 def stored_report(report: Report) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Checks a job's parameters and snapshots its inputs, before anything is queued."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -9,9 +10,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from nightmill.storage.errors import DataError, near_match
-from nightmill.storage.ledger import NewJob
+from nightmill.storage.ledger.jobs import NewJob
 from nightmill.storage.reading import layout, source
-from nightmill.storage.reading.source import File, ReadOptions, Table
+from nightmill.storage.reading.source import File, Query, ReadOptions, Table
 from nightmill.storage.store import Store
 from nightmill.tasks import catalogue, params
 from nightmill.tasks.context import Context, JobInfo, using
@@ -32,6 +33,23 @@ def time_values(when: datetime) -> dict[str, str]:
         "hour": f"{when:%H}",
         "due": when.isoformat(),
     }
+
+
+def fingerprint(stored_params: str) -> tuple[Any, bool]:
+    """What is equal for equal work, and whether it reads a query, whose rows may have changed.
+
+    A file is the same under another name, and a query at another time.
+    """
+    queries = []
+
+    def essence(value: dict[str, Any]) -> dict[str, Any]:
+        if value.keys() == {field.name for field in fields(Query)}:
+            queries.append(value.pop("binds"))
+        if value.keys() == {field.name for field in fields(File)}:
+            del value["name"]
+        return value
+
+    return json.loads(stored_params, object_hook=essence), bool(queries)
 
 
 def prepare(

@@ -1,3 +1,4 @@
+import importlib
 import os
 
 # As in a worker, and before numpy loads.
@@ -11,10 +12,28 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from nightmill import Client  # noqa: E402
-from support import REAL_DATA, Mill, PostgreSQL, Redis  # noqa: E402
+from nightmill.storage.reading import settled  # noqa: E402
+from support import REAL_DATA, S3, Mill, PostgreSQL, Redis  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _files_are_saved_at_once(monkeypatch):
+    monkeypatch.setattr(settled, "QUIET_SECONDS", 0)
+
+
+@pytest.fixture
+def s3(tmp_path, monkeypatch):
+    if not S3.program:
+        pytest.skip("rclone, with `serve s3`, is not installed")
+    server = S3(tmp_path / "s3")
+    for name, value in server.variables.items():
+        monkeypatch.setenv(name, value)
+    importlib.import_module("s3fs").S3FileSystem.clear_instance_cache()
+    yield server
+    server.stop()
 
 
 @pytest.fixture

@@ -5,13 +5,14 @@ Each fault leaves a file of its name in the working folder; a death happens only
 
 import os
 import signal
+import time
 from pathlib import Path
 
-from nightmill.storage import ledger
+from nightmill.storage.ledger import attempts
 from nightmill.workers import app
 
 _FAULTS = os.environ["NIGHTMILL_FAULTS"].split(",")
-_commit, _send = ledger.commit, app.send
+_commit, _send = attempts.commit, app.send
 
 
 def _die_once(fault):
@@ -24,6 +25,10 @@ def _die_once(fault):
 
 
 def commit(*arguments):
+    if "s3_away" in _FAULTS and arguments[1].step.endswith("tabulate"):  # next comes publishing
+        Path("s3_away").touch()
+        while Path("s3_away").exists():
+            time.sleep(0.02)
     _die_once("die_before_commit")
     return _commit(*arguments)
 
@@ -37,4 +42,4 @@ def send(celery, chunks):
     _send(celery, chunks)
 
 
-ledger.commit, app.send = commit, send
+attempts.commit, app.send = commit, send

@@ -22,12 +22,14 @@ from redis import Redis as RedisClient
 
 from nightmill import DataError
 from nightmill.demo import family_jobs
-from nightmill.storage import cleanup, ledger
-from nightmill.storage.artifacts import REFERENCE
+from nightmill.storage import cleanup
+from nightmill.storage.dispatch import Message
+from nightmill.storage.errors import patiently
+from nightmill.storage.ledger import attempts
+from nightmill.storage.references import REFERENCE
 from nightmill.tasks.catalogue import FAMILIES
 from nightmill.workers.app import configure, send
-from nightmill.workers.runner import patiently
-from support import Mill, PostgreSQL, Redis, until
+from support import Mill, PostgreSQL, Redis, sql, until
 
 LEASE = 4
 
@@ -38,9 +40,8 @@ def outcome(client, handle):
         name: handle.table(name).drop(columns=["job_id", "name", "as_of"]).to_csv()
         for name in handle.details()["tables"]
     }
-    with client.store.db.read() as session:
-        payload = session.value("SELECT payload FROM models WHERE job_id = :id", id=handle.id)
-    return tables, REFERENCE.findall(payload or ""), handle.report()["answer"][0]
+    payload = str(sql(client, "SELECT payload FROM models WHERE job_id = :id", id=handle.id))
+    return tables, REFERENCE.findall(payload), handle.report()["answer"][0]
 
 
 class Faults:
@@ -71,11 +72,8 @@ class Faults:
         return fault.__name__
 
     def send_again(self):
-        with self.client.store.db.read() as session:
-            chunks = session.all(
-                """SELECT id, attempt, job_id, step, 'default' AS route, 'again' AS job
-                   FROM chunks ORDER BY id DESC LIMIT 3"""
-            )
+        newest = "SELECT id, attempt, job_id, step FROM chunks ORDER BY id DESC LIMIT 3"
+        chunks = [Message(*row, "default", "again") for row in sql(self.client, newest)]
         with suppress(
             OperationalError
         ):  # this process's own connection may date from before a restart
@@ -95,9 +93,8 @@ class Faults:
             self.rng.choice(self.handles).cancel().retry()
 
     def lapse_leases(self):
-        with self.client.store.db.write() as session:
-            session.run("UPDATE chunks SET deadline = 1 WHERE deadline > 0")
-        ledger.sweep(self.client.store.db)
+        sql(self.client, "UPDATE chunks SET deadline = 1 WHERE deadline > 0")
+        attempts.sweep(self.client.store.db)
 
     def kill_pool_process(self):
         with suppress(psutil.NoSuchProcess):

@@ -21,6 +21,8 @@ from nightmill import (
     step,
     this_job,
 )
+from nightmill.storage.registry import NewModel
+from nightmill.tasks.outcome import Rows
 
 
 def note_run(trace, label):
@@ -117,6 +119,31 @@ async def impure(how: str) -> int:
     if how == "coin":
         return await square(random.randint(0, 1))
     return await square(int(np.random.default_rng().integers(2**31)))
+
+
+PARTS = []  # frames for `mine.rows`, which an inline client's test puts here
+
+
+@step
+def stored_parts() -> list[Artifact]:
+    return [artifacts().put_frame(frame) for frame in PARTS]
+
+
+@job("mine.rows")
+async def rows(
+    table: str, partition_by: str | None = None, partition: str | None = None
+) -> Outcome:
+    return Outcome(tables={table: Rows(await stored_parts(), partition_by, partition)})
+
+
+@step
+def nested_weights(seed: int) -> Artifact:
+    return artifacts().put_json({"weights": artifacts().put_bytes(f"weights {seed}".encode())})
+
+
+@job("mine.model")
+async def model(seed: int = 0, promote: bool = True) -> Outcome:
+    return Outcome(model=NewModel("toy", {"index": await nested_weights(seed)}, promote=promote))
 
 
 @step

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psycopg
+import sqlalchemy as sa
 
 ROOT = Path(__file__).resolve().parent.parent
 REAL_DATA = Path(os.environ.get("NIGHTMILL_REAL_DATA", ROOT.parent / "shared" / "data"))
@@ -33,6 +34,29 @@ def until(condition, seconds=90, what="the condition"):
         assert time.monotonic() < give_up, f"Waited {seconds} s for {what}"
         time.sleep(0.05)
     return value
+
+
+def sql(client, statement, **values):
+    """Runs a statement on a client's database, and gives its rows."""
+    with client.store.db.write() as connection:
+        found = connection.execute(sa.text(statement), values)
+        return [tuple(row) for row in found] if found.returns_rows else []
+
+
+def write_rows(client, *parts, table="scores", **params):
+    """Runs a job that gives a table these frames, or dicts of columns."""
+    import pandas as pd
+
+    import own_jobs
+
+    own_jobs.PARTS[:] = [pd.DataFrame(one) if isinstance(one, dict) else one for one in parts]
+    return client.submit("mine.rows", table=table, **params).wait()
+
+
+def age_artifacts(home):
+    """Makes them old enough for `gc`."""
+    for path in Path(home).glob("artifacts/*/*"):
+        os.utime(path, (0, 0))
 
 
 def is_listening(port, host="127.0.0.1"):
@@ -100,20 +124,52 @@ class PostgreSQL:
         return f"{server}/{name}"
 
 
+class PgBouncer:
+    """In transaction mode, with so few sessions that its clients share them."""
+
+    program = shutil.which("pgbouncer", path=f"{os.defpath}:/usr/sbin")
+
+    def __init__(self, server):
+        self.port, self._server = free_port(), server
+        (users := Path(server.folder, f"users-{self.port}")).write_text('"postgres" ""')
+        (settings := users.with_suffix(".ini")).write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = {users}\npool_mode = transaction\n"
+            "default_pool_size = 4\n"
+        )
+        user = "postgres" if os.geteuid() == 0 else None
+        self.process = subprocess.Popen([self.program, "--quiet", settings], user=user)
+        until(lambda: is_listening(self.port), what="PgBouncer")
+
+    def new_database(self):
+        return self._server.new_database().replace(f":{self._server.port}/", f":{self.port}/")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
 def tool(name):
     """A program on the PATH, or one that .ci/run put into .venv/tools."""
     return shutil.which(name) or shutil.which(name, path=ROOT / ".venv" / "tools" / "bin")
 
 
 class S3:
-    program = tool("rclone")
+    # Debian's rclone 1.60 has no `serve s3`.
+    program = next(
+        (
+            one
+            for one in (shutil.which("rclone", path=ROOT / ".venv/tools/bin"), tool("rclone"))
+            if one and b"  s3 " in subprocess.run([one, "serve", "--help"], stdout=-1).stdout
+        ),
+        None,
+    )
 
     def __init__(self, folder):
-        port = free_port()
+        self._port = port = free_port()
+        self._folder = folder
         Path(folder, "bucket").mkdir(parents=True)
-        options = ["--addr", f"127.0.0.1:{port}", "--auth-key", "key,secret", "--config", ""]
-        command = [self.program, "serve", "s3", str(folder), *options]
-        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
         self.url = "s3://bucket/artifacts"
         self.variables = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
@@ -122,7 +178,13 @@ class S3:
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
-        until(lambda: is_listening(port), what="S3")
+        self.start()
+
+    def start(self):
+        options = ["--addr", f"127.0.0.1:{self._port}", "--auth-key", "key,secret", "--config", ""]
+        command = [self.program, "serve", "s3", str(self._folder), *options]
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        until(lambda: is_listening(self._port), what="S3")
 
     def stop(self):
         self.process.kill()

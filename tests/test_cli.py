@@ -108,7 +108,7 @@ def test_listing_and_submitting_load_no_heavy_library(mill):
     program = (
         "import sys; from nightmill import Client; Client().kinds();"
         "Client().submit('cars.train', data='in.csv', target='Price');"
-        "print({'torch', 'pandas', 'numpy', 'sklearn', 'numba', 'celery', 'sqlalchemy'}"
+        "print({'torch', 'pandas', 'numpy', 'sklearn', 'numba', 'celery'}"
         " & set(sys.modules))"
     )
     options = {"env": mill.environment(), "cwd": mill.folder, "text": True}

@@ -2,20 +2,20 @@
 
 import math
 import sqlite3
-import time
 from dataclasses import dataclass
 
 import pandas as pd
-import psycopg
 import pytest
+from sqlalchemy.exc import IntegrityError
 
 import own_jobs
 from nightmill import Client, DataError, JobFailed, Outcome, artifacts, gather, job, step
-from nightmill.storage import cleanup, dispatch, ledger
+from nightmill.storage import dispatch
 from nightmill.storage.errors import NightmillError
 from nightmill.storage.registry import Contest, NewModel
 from nightmill.tasks.replay import Replay
 from own_jobs import square
+from support import sql
 
 
 def test_a_job_gives_its_result_logs_metrics_and_rows(any_client):
@@ -153,8 +153,8 @@ def test_higher_priority_goes_first_and_equal_ones_in_order(any_client):
     order = []
     for slots in range(4):
         dispatch.renew(any_client.store.db, f"w{slots}", ["default"], 1, 60)
-        with any_client.store.db.write() as session:
-            order += [chunk.job_id for chunk in dispatch.take(session, "default")]
+        with any_client.store.db.write() as connection:
+            order += [chunk.job_id for chunk in dispatch.take(connection, "default")]
     assert order == [ids[2], ids[0], ids[1], ids[3]]
 
 
@@ -189,38 +189,6 @@ def one_row(values: dict[str, object]) -> str:
     return artifacts().put_frame(pd.DataFrame([values]))
 
 
-@job("test.rows")
-async def rows(table: str, values: dict[str, object]) -> Outcome:
-    return Outcome(tables={table: [await one_row(values)]})
-
-
-def test_latest_views_follow_as_of_for_each_name_and_cycle(any_client):
-    def price(cycle, reserve, as_of, name="default"):
-        handle = any_client.submit(
-            rows, table="slot_prices", values={"cycle": cycle, "reserve": reserve}, name=name
-        )
-        with any_client.store.db.write() as session:
-            session.run("UPDATE jobs SET as_of = :t WHERE id = :id", t=as_of, id=handle.id)
-        handle.wait()
-
-    for run in [("a", 1, 100), ("b", 2, 200), ("a", 3, 300), ("a", 4, 50), ("a", 5, 10, "other")]:
-        price(*run)
-    with any_client.store.db.read() as session:
-        latest = session.all("SELECT name, cycle, reserve FROM latest_slot_prices ORDER BY reserve")
-    assert latest == [("default", "b", 2), ("default", "a", 3), ("other", "a", 5)]
-
-
-def test_an_own_table_takes_any_text_and_gains_columns(any_client):
-    awkward = {'a "b"; --': "x\"\n\\N, 'y", "empty": "", "%s:列": None}
-    first = any_client.submit(rows, table="notes", values=awkward).wait().table("notes")
-    assert first.iloc[0, :3].to_dict() == awkward
-    second = any_client.submit(rows, table="notes", values={"new": 2.5}).wait()
-    with any_client.store.db.read() as session:
-        assert session.all("SELECT job_id, new FROM latest_notes") == [(second.id, 2.5)]
-    with pytest.raises(JobFailed, match="cannot name a result table"):
-        any_client.submit(rows, table="jobs", values={"id": 1}).wait()
-
-
 @job("test.model")
 async def model(against: int | None = None, won: bool = False, promote: bool = False) -> Outcome:
     contest = Contest(against, "error", 1, 2, 100, won) if against else None
@@ -251,28 +219,6 @@ def test_the_champion_changes_only_by_a_fair_win_or_on_request(any_client):
         any_client.models.promote("toy", 99)
 
 
-def test_gc_removes_only_what_nothing_needs(any_client, tmp_path, monkeypatch):
-    gate, store = tmp_path / "gate", any_client.store
-    done, trained = any_client.submit("mine.naps", n=6).wait(), any_client.submit(model).wait()
-    failed = any_client.submit("mine.naps", n=2, last_gate=str(gate))
-    with pytest.raises(JobFailed):
-        failed.wait()
-    queued = any_client.submit("mine.cells", data=pd.DataFrame({"a": ["x"]}))
-    assert cleanup.collect(store) == {"chunks": 0, "logs": 0, "artifacts": 0, "bytes": 0}
-    assert cleanup.collect(store, days=0, dry_run=True)["artifacts"] == 0  # all under a day old
-
-    tomorrow = time.time() + 90_000
-    monkeypatch.setattr(cleanup, "time", type("Clock", (), {"time": lambda: tomorrow}))
-    removed = cleanup.collect(store, days=0)
-    assert (removed["chunks"], removed["artifacts"]) == (8, 5)
-    assert len(done.table("squares")) == 6
-    assert trained.chunks() == []
-    with store.db.read() as session:
-        assert store.artifacts.get_bytes(session.value("SELECT payload FROM models")[9:-2])
-    gate.touch()
-    assert failed.retry().wait().state == queued.wait().state == "succeeded"
-
-
 def test_a_job_says_when_its_chunks_ran_on_different_code(client, tmp_path, monkeypatch):
     gate = tmp_path / "gate"
     handle = client.submit("mine.naps", last_gate=str(gate))
@@ -295,8 +241,5 @@ def test_a_newer_database_is_refused_untouched(client):
 
 def test_the_database_refuses_a_finished_job_with_no_finish_time(any_client):
     any_client.submit("mine.total")
-    with (
-        pytest.raises((sqlite3.IntegrityError, psycopg.IntegrityError)),
-        any_client.store.db.write() as session,
-    ):
-        session.run("UPDATE jobs SET state = :state", state=ledger.ENDED[0])
+    with pytest.raises(IntegrityError):
+        sql(any_client, "UPDATE jobs SET state = 'succeeded'")

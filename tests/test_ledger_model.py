@@ -11,9 +11,11 @@ from hypothesis.stateful import (
 )
 
 import own_jobs
-from nightmill.storage import dispatch, history, ledger
+from nightmill.storage import dispatch, history
+from nightmill.storage.ledger import attempts, jobs
 from nightmill.tasks.flow import STEPS
 from nightmill.workers.flows import Flows
+from support import sql
 
 picks = st.integers(0, 1000)
 
@@ -34,13 +36,13 @@ def test_the_ledger_keeps_its_promises(any_client):
 
         @rule(pick=picks)
         def deliver_any_message_ever_sent(self, pick):
-            with db.write() as session:
-                self.messages += dispatch.take(session, "default")
+            with db.write() as connection:
+                self.messages += dispatch.take(connection, "default")
             if self.messages:
                 self.pid += 1
-                holder = ledger.Holder("w", self.pid, 3600)
+                holder = attempts.Holder("w", self.pid, 3600)
                 message = self.messages[-1 - pick % len(self.messages)]
-                if claim := ledger.claim(db, message.id, "default", holder):
+                if claim := attempts.claim(db, message.id, "default", holder):
                     self.claims.append((claim, holder))
 
         @precondition(lambda self: self.claims)
@@ -48,16 +50,16 @@ def test_the_ledger_keeps_its_promises(any_client):
         def finish(self, pick):
             claim, holder = self.claims.pop(pick % len(self.claims))
             try:
-                if claim.step == ledger.FLOW:
-                    with db.read() as session:
-                        job = history.job(session, claim.job_id)
+                if claim.step == jobs.FLOW:
+                    with db.read() as connection:
+                        job = history.job(connection, claim.job_id)
                     sent = self.flows[pick % 2].advance(claim, self.jobs[job.id], job)
                 else:
                     result = STEPS[claim.step].run(claim.arguments)
-                    flow, sent = ledger.commit(db, claim, holder, result, "v", ledger.Notes())
+                    flow, sent = attempts.commit(db, claim, holder, result, "v", attempts.Notes())
                     self.claims += [(flow, holder)] if flow else []
-            except ledger.Refused:
-                ledger.release(db, "w", holder.pid)
+            except attempts.Refused:
+                attempts.release(db, "w", holder.pid)
             else:
                 assert (claim.id, claim.attempt) not in self.lapsed
                 self.messages += sent
@@ -65,15 +67,14 @@ def test_the_ledger_keeps_its_promises(any_client):
         @precondition(lambda self: self.claims)
         @rule(pick=picks, final=st.booleans())
         def fail(self, pick, final):
-            with db.write() as session:
-                ledger.fail(session, self.claims.pop(pick % len(self.claims))[0], "no", final)
+            with db.write() as connection:
+                attempts.fail(connection, self.claims.pop(pick % len(self.claims))[0], "no", final)
 
         @rule()
         def let_every_deadline_pass(self):
             self.lapsed |= {(claim.id, claim.attempt) for claim, _ in self.claims}
-            with db.write() as session:
-                session.run("UPDATE chunks SET deadline = 1 WHERE deadline > 0")
-            ledger.sweep(db)
+            sql(any_client, "UPDATE chunks SET deadline = 1 WHERE deadline > 0")
+            attempts.sweep(db)
 
         @rule(pick=picks)
         def cancel_or_retry(self, pick):
@@ -85,21 +86,16 @@ def test_the_ledger_keeps_its_promises(any_client):
 
         @invariant()
         def no_job_is_stranded_and_the_counts_are_true(self):
-            with db.read() as session:
-                for job_id in self.jobs:
-                    job = history.job(session, job_id)
-                    states = [
-                        s
-                        for (s,) in session.all(
-                            "SELECT state FROM chunks WHERE job_id = :j", j=job_id
-                        )
-                    ]
-                    pending = {"waiting", "sent", "delayed"} & set(states)
-                    assert not pending if job.finished_at else pending or "running" in states
-                    assert job.chunks_done == states.count("succeeded")
+            for job_id in self.jobs:
+                job = any_client.job(job_id).summary()
+                found = sql(any_client, "SELECT state FROM chunks WHERE job_id = :j", j=job_id)
+                states = [state for (state,) in found]
+                pending = {"waiting", "sent", "delayed"} & set(states)
+                assert not pending if job["finished_at"] else pending or "running" in states
+                assert job["chunks_done"] == states.count("succeeded")
 
         def teardown(self):
-            ledger.release(db, "w")
+            attempts.release(db, "w")
             for job_id in self.jobs:
                 handle = any_client.job(job_id)
                 if handle.state in ("failed", "cancelled"):

@@ -293,8 +293,8 @@ def test_a_date_order_that_the_data_cannot_tell_is_asked_for(read):
 def test_exports_keep_text_as_text():
     names = ["=1+1", "{=2}", "@x", "-2+3", "-5", "007", "朗逸"]
     frame, as_text, as_book = pd.DataFrame({"name": names, "n": -1.5}), io.BytesIO(), io.BytesIO()
-    export.write(frame, "csv", as_text)
-    export.write(frame, "xlsx", as_book)
+    export.write([pa.table(frame)], len(frame), "csv", as_text)
+    export.write([pa.table(frame)], len(frame), "xlsx", as_book)
     lines = as_text.getvalue().decode().split()
     assert lines[0] == "\ufeffname,n"
     assert lines[1:] == [

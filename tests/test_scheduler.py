@@ -12,8 +12,9 @@ import own_jobs  # noqa: F401
 from nightmill import DataError, JobFailed
 from nightmill.scheduler import webhook
 from nightmill.scheduler.launching import Launcher
-from nightmill.storage import dispatch, ledger
-from support import until
+from nightmill.storage import dispatch
+from nightmill.storage.ledger import attempts
+from support import sql, until
 
 HOURLY = '[schedules.s]\njob = "mine.total"\ncron = "0 * * * *"\ntimezone = "UTC"\n'
 
@@ -108,11 +109,11 @@ def test_a_run_whose_workers_keep_dying_does_not_block_the_next(any_client):
     dead, following = (any_client.job(any_client.schedules.run_now("s")[0]) for _ in "12")
     db = any_client.store.db
     while dead.state != "failed":
-        with db.read() as session:
-            chunk_id = dispatch.first_of(session, dead.id)
-        assert ledger.claim(db, chunk_id, "default", ledger.Holder("gone", 1, lease=-1))
-        ledger.sweep(db)
-        ledger.sweep(db, without_back_off=dead.id)
+        with db.read() as connection:
+            chunk_id = dispatch.first_of(connection, dead.id)
+        assert attempts.claim(db, chunk_id, "default", attempts.Holder("gone", 1, lease=-1))
+        attempts.sweep(db)
+        attempts.sweep(db, without_back_off=dead.id)
     assert "stopped answering" in dead.error
     assert following.wait(30).result == {"total": 285}
 
@@ -243,7 +244,6 @@ def test_two_real_beats_launch_one_forecast_for_each_due_time_though_one_is_kill
     assert {later - earlier for later, earlier in pairwise(times)} == {timedelta(seconds=3)}
     client.job(jobs[0]["id"]).wait(120)
     assert {job["state"] for job in client.jobs()} == {"succeeded"}
-    with client.store.db.read() as session:
-        latest = session.all("SELECT DISTINCT job_id FROM latest_borrowing_forecasts")
+    latest = sql(client, "SELECT DISTINCT job_id FROM latest_borrowing_forecasts")
     assert latest == [(jobs[0]["id"],)]
     assert any_mill.json("schedules")[0]["last"]["state"] == "succeeded"

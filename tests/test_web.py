@@ -176,7 +176,9 @@ def test_a_person_logs_in_uploads_watches_reads_and_downloads(site, tmp_path):
         tmp_path / "车.csv", index=False, encoding="gbk"
     )
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER).new_page()
+        page = playwright.chromium.launch(
+            executable_path=BROWSER, ignore_default_args=["--disable-back-forward-cache"]
+        ).new_page()
         page.set_default_timeout(120_000)
         problems, requests = [], []
         page.on("pageerror", lambda error: problems.append(error))
@@ -219,6 +221,9 @@ def test_a_person_logs_in_uploads_watches_reads_and_downloads(site, tmp_path):
 
         for path in ("/", "/schedules", "/models", "/workers", "/docs"):
             assert page.goto(site.url + path).ok
+        page.click("text=Log out")
+        page.go_back()
+        page.wait_for_selector("#token")
         assert all(url.startswith(site.url) for url in requests)
         site.run("report", job_id, "--out", tmp_path / "report.html")
         requests.clear()

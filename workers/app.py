@@ -4,26 +4,47 @@ import os
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 
-from nightmill.storage.database import Row
+from nightmill.storage.dispatch import Message
+from nightmill.storage.errors import OUTAGE_SECONDS, patiently
 from nightmill.storage.settings import EMBEDDED_BROKER, Settings
 from nightmill.storage.store import Store
-from nightmill.workers.runner import ChunkFailed, Runner, patiently
+from nightmill.workers.runner import ChunkFailed, Runner
 
 TASK = "nightmill.chunk"
 
 
+def _ignore_other_celery_settings() -> None:
+    """Celery lets these override any setting, but they are another application's."""
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
+
+
+def _verified(url: str) -> str:
+    """Left to itself, kombu takes any certificate. The URL's own options come first."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss":
+        return url
+    options = {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"} | dict(
+        parse_qsl(parts.query)
+    )
+    return parts._replace(query=urlencode(options)).geturl()
+
+
 def configure(celery: Celery, settings: Settings) -> Celery:
+    _ignore_other_celery_settings()
     celery.conf.update(
-        broker_url=settings.broker_url,
+        broker_url=_verified(settings.broker_url),
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         broker_transport_options={
             "socket_timeout": 10,
             "socket_connect_timeout": 5,
             "ack_emulation": False,
+            "global_keyprefix": "nightmill:",  # another application may have a queue `default` too
             "max_retries": 0,  # or a send would wait for Redis while the keeper's leases lapse
         },
         # Leases, retries and results are the ledger's, so Celery acks early and keeps nothing.
@@ -50,10 +71,10 @@ def configure(celery: Celery, settings: Settings) -> Celery:
 
 
 # Spawned pool processes find the app by importing this module. It connects to nothing here.
-app = Celery("nightmill", include=[__name__])
+app = Celery("nightmill", include=[__name__], loader="app")
 
 
-def send(celery: Celery, chunks: Sequence[Row]) -> None:
+def send(celery: Celery, chunks: Sequence[Message]) -> None:
     for chunk in chunks:
         celery.send_task(
             TASK,
@@ -69,7 +90,9 @@ def send(celery: Celery, chunks: Sequence[Row]) -> None:
 @cache
 def _runner(worker: str) -> Runner:
     settings = Settings()
-    return Runner(patiently(lambda: Store(settings)), worker, settings.lease_seconds)
+    return Runner(
+        patiently(lambda: Store(settings, OUTAGE_SECONDS)), worker, settings.lease_seconds
+    )
 
 
 @app.task(name=TASK, bind=True, throws=(ChunkFailed,))  # type: ignore[untyped-decorator]

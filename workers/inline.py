@@ -6,7 +6,8 @@ import secrets
 import time
 from contextlib import suppress
 
-from nightmill.storage import dispatch, history, ledger
+from nightmill.storage import dispatch, history
+from nightmill.storage.ledger import attempts
 from nightmill.storage.store import Store
 from nightmill.workers.runner import ChunkFailed, Runner
 
@@ -18,15 +19,15 @@ def run_inline(store: Store, job_id: str, timeout: float | None = None) -> None:
     give_up = time.monotonic() + (math.inf if timeout is None else timeout)
     try:
         while time.monotonic() < give_up:
-            with store.db.read() as session:
-                if history.job(session, job_id, "finished_at").finished_at:
+            with store.db.read() as connection:
+                if history.summary(connection, job_id)["finished_at"]:
                     return
-                chunk_id = dispatch.first_of(session, job_id)
+                chunk_id = dispatch.first_of(connection, job_id)
             if chunk_id is None:
-                ledger.sweep(store.db, without_back_off=job_id)
+                attempts.sweep(store.db, without_back_off=job_id)
                 time.sleep(0.01)
             else:
                 with suppress(ChunkFailed):
                     runner.run(chunk_id, dispatch.job_route(job_id))
     finally:
-        ledger.release(store.db, worker)
+        attempts.release(store.db, worker)

@@ -13,10 +13,11 @@ from typing import NoReturn
 
 import psutil
 
-from nightmill.storage import dispatch, ledger
-from nightmill.storage.database import Row
-from nightmill.storage.errors import without_passwords
+from nightmill.storage import dispatch
+from nightmill.storage.dispatch import Message
+from nightmill.storage.ledger import attempts
 from nightmill.storage.store import Store
+from nightmill.storage.urls import without_passwords
 from nightmill.workers.folder_broker import clear_abandoned
 
 _TICK_SECONDS = 0.1
@@ -30,7 +31,7 @@ class Keeper(threading.Thread):
         store: Store,
         worker: str,
         routes: Sequence[str],
-        send: Callable[[Sequence[Row]], None],
+        send: Callable[[Sequence[Message]], None],
         parent: int | None,
     ) -> None:
         super().__init__(daemon=True)
@@ -57,12 +58,12 @@ class Keeper(threading.Thread):
                 self._renew(lease)
                 self._supervise()
                 if time.monotonic() > self._sweep_from:
-                    ledger.sweep(self._db)
-            with self._db.read() as session:
-                wanting = [route for route in self._routes if dispatch.has_work(session, route)]
+                    attempts.sweep(self._db)
+            with self._db.read() as connection:
+                wanting = [route for route in self._routes if dispatch.has_work(connection, route)]
         for route in wanting:
-            with self._db.write() as session:
-                chunks = dispatch.take(session, route)
+            with self._db.write() as connection:
+                chunks = dispatch.take(connection, route)
             self._send(chunks)
         if time.monotonic() - self._tidied_at > _TIDY_SECONDS:
             self._tidied_at = time.monotonic()
@@ -77,8 +78,8 @@ class Keeper(threading.Thread):
         self._renewed_at = now
 
     def _supervise(self) -> None:
-        with self._db.read() as session:
-            held = dispatch.held_by(session, self._worker)
+        with self._db.read() as connection:
+            held = dispatch.held_by(connection, self._worker)
         for chunk in held:
             process = _pool_process(chunk.pid)
             if process is None:
@@ -89,9 +90,9 @@ class Keeper(threading.Thread):
                 reason = f"It ran past its time limit of {chunk.time_limit:g} s."
             else:
                 continue
-            with self._db.write() as session:
+            with self._db.write() as connection:
                 # Killed under the row's lock, so the process cannot have moved on to another chunk.
-                if ledger.fail(session, chunk, reason) and process:
+                if attempts.fail(connection, chunk, reason) and process:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
 
@@ -105,7 +106,7 @@ class Keeper(threading.Thread):
                     child.kill()
             psutil.wait_procs(children, timeout=2)
             dispatch.sign_off(self._db, self._worker)
-            ledger.release(self._db, self._worker)
+            attempts.release(self._db, self._worker)
         finally:
             os._exit(0)
 

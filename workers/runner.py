@@ -1,78 +1,61 @@
 """Claims, runs and commits chunks in this process. It knows nothing of the broker."""
 
-import logging
 import os
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import TypeVar
 
-from nightmill.storage import history, ledger
-from nightmill.storage.database import Row, Unreachable
-from nightmill.storage.errors import DataError, NightmillError, NotFound, without_passwords
+from nightmill.storage import history
+from nightmill.storage.dispatch import Message
+from nightmill.storage.errors import DataError, NightmillError, NotFound, patiently
+from nightmill.storage.history import StoredJob
+from nightmill.storage.ledger import attempts, jobs
+from nightmill.storage.ledger.attempts import Claim
 from nightmill.storage.store import Store
+from nightmill.storage.urls import without_passwords
 from nightmill.tasks import catalogue
 from nightmill.tasks.context import Context, using
 from nightmill.tasks.flow import STEPS, Job
 from nightmill.workers.flows import Flows, job_info
 
-T = TypeVar("T")
-_PATIENCE_SECONDS = 600
-logger = logging.getLogger(__name__)
-
-
-def patiently(action: Callable[[], T]) -> T:
-    """Waits out a database restart, so that a finished chunk's result is not thrown away."""
-    give_up, pause = time.monotonic() + _PATIENCE_SECONDS, 0.05
-    while True:
-        try:
-            return action()
-        except Unreachable as error:
-            if time.monotonic() > give_up:
-                raise
-            logger.warning("Waiting for the database: %s", error.__cause__)
-            time.sleep(pause := min(2 * pause, 2))
-
 
 class Runner:
     def __init__(self, store: Store, worker: str, lease: float) -> None:
         self._store, self._db = store, store.db
-        self._holder = ledger.Holder(worker, os.getpid(), lease)
+        self._holder = attempts.Holder(worker, os.getpid(), lease)
         self._flows = Flows(store)
         self._job = lru_cache(maxsize=64)(self._load_job)
 
-    def run(self, chunk_id: int, route: str) -> tuple[str, Sequence[Row]]:
+    def run(self, chunk_id: int, route: str) -> tuple[str, Sequence[Message]]:
         """Gives a word on what happened, and the chunks to send next."""
-        claim = patiently(lambda: ledger.claim(self._db, chunk_id, route, self._holder))
+        claim = patiently(lambda: attempts.claim(self._db, chunk_id, route, self._holder))
         if claim is None:
             return "not needed any more", ()
-        to_send: Sequence[Row] = ()
-        notes = ledger.Notes()
+        to_send: Sequence[Message] = ()
+        notes = attempts.Notes()
         try:
             job = patiently(partial(self._job, claim.job_id))
             kind = self._kind(job)
-            flow: Row | None = claim
-            if claim.step != ledger.FLOW:
+            flow: Claim | None = claim
+            if claim.step != jobs.FLOW:
                 flow, to_send = self._run_step(claim, kind, job, notes)
             if flow is not None:
-                claim, notes = flow, ledger.Notes()
+                claim, notes = flow, attempts.Notes()
                 to_send = self._flows.advance(flow, kind, job)
-        except ledger.Refused:
-            patiently(lambda: ledger.release(self._db, self._holder.worker, self._holder.pid))
+        except attempts.Refused:
+            patiently(lambda: attempts.release(self._db, self._holder.worker, self._holder.pid))
             return "too late to commit", ()
         except (Exception, SystemExit) as error:
             self._record_failure(claim, error, notes)
             raise ChunkFailed(_describe(error)) from None
         return "done", to_send
 
-    def _load_job(self, job_id: str) -> Row:
-        with self._db.read() as session:
-            return history.job(
-                session, job_id, "id, job, name, params, as_of, next_due, timezone, schedule"
-            )
+    def _load_job(self, job_id: str) -> StoredJob:
+        with self._db.read() as connection:
+            return history.job(connection, job_id)
 
-    def _kind(self, job: Row) -> Job:
+    def _kind(self, job: StoredJob) -> Job:
         try:
             return catalogue.find_job(self._store.settings, job.job)
         except NotFound:  # another worker may have it, so this is worth a retry
@@ -82,8 +65,8 @@ class Runner:
             ) from None
 
     def _run_step(
-        self, claim: Row, kind: Job, job: Row, notes: ledger.Notes
-    ) -> tuple[Row | None, Sequence[Row]]:
+        self, claim: Claim, kind: Job, job: StoredJob, notes: attempts.Notes
+    ) -> tuple[Claim | None, Sequence[Message]]:
         if claim.step not in STEPS:
             raise NightmillError(
                 f"Worker {self._holder.worker} has no step {claim.step}. If the code has changed, "
@@ -93,20 +76,20 @@ class Runner:
             result = STEPS[claim.step].run(claim.arguments)
         version = catalogue.code_version(kind)
         return patiently(
-            lambda: ledger.commit(self._db, claim, self._holder, result, version, notes)
+            lambda: attempts.commit(self._db, claim, self._holder, result, version, notes)
         )
 
-    def _record_failure(self, claim: Row, error: BaseException, notes: ledger.Notes) -> None:
+    def _record_failure(self, claim: Claim, error: BaseException, notes: attempts.Notes) -> None:
         is_expected = isinstance(error, NightmillError)
         if not is_expected:
             notes.logs.append((time.time(), "error", "".join(traceback.format_exception(error))))
         # A flow is pure, so its own exception would only be raised again.
-        in_flow = claim.step == ledger.FLOW and not isinstance(error, OSError)
+        in_flow = claim.step == jobs.FLOW and not isinstance(error, OSError)
         final = isinstance(error, DataError) or (in_flow and not is_expected)
 
         def record() -> None:
-            with self._db.write() as session:
-                ledger.fail(session, claim, _describe(error), final, notes)
+            with self._db.write() as connection:
+                attempts.fail(connection, claim, _describe(error), final, notes)
 
         patiently(record)
 

@@ -13,11 +13,11 @@ from celery import signals
 from celery.worker.consumer import Consumer
 
 from nightmill.storage import dispatch
+from nightmill.storage.errors import patiently
 from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
 from nightmill.workers.app import app, configure, send
 from nightmill.workers.keeper import Keeper
-from nightmill.workers.runner import patiently
 
 # Parallelism comes from chunks. One thread each also makes results repeat exactly.
 ONE_THREAD = dict.fromkeys(

@@ -5,7 +5,8 @@ import sys
 
 from cyclopts import App, CycloptsError, Parameter
 
-from nightmill.storage.errors import NightmillError, without_passwords
+from nightmill.storage.errors import NightmillError
+from nightmill.storage.urls import without_passwords
 
 REFUSED = 2
 
@@ -26,9 +27,10 @@ _COMMANDS = {
     "logs": ("jobs:logs", "A job's log."),
     "cancel": ("jobs:cancel", "Stop a job and its running chunks."),
     "retry": ("jobs:retry", "Run a failed or cancelled job again, keeping its finished chunks."),
+    "delete": ("jobs:delete", "Remove an ended job with its rows and log."),
     "export": ("jobs:export", "Write a result table as CSV, xlsx or Parquet."),
     "report": ("jobs:report", "Write a job's page as one offline HTML file."),
-    "models": ("models:app", "List, promote, roll back and challenge models."),
+    "models": ("models:app", "List, promote, roll back, challenge and delete models."),
     "schedules": ("schedules:app", "List, pause, resume, run and backfill schedules."),
     "up": ("services:up", "Workers, beat, Flower and the web server together."),
     "worker": ("services:worker", "Run chunks."),
@@ -37,6 +39,8 @@ _COMMANDS = {
     "web": ("services:web", "The dashboard, HTTP API and model server."),
     "demo": ("services:demo", "Run every family on generated data."),
     "gc": ("upkeep:gc", "Remove old chunks, logs and unreferenced artifacts."),
+    "backup": ("upkeep:backup", "Copy the database and artifacts into a new folder."),
+    "restore": ("upkeep:restore", "Fill an empty installation from a backup."),
     "doctor": ("upkeep:doctor", "Check the installation and say how to mend it."),
     "migrate": ("upkeep:migrate", "Create or upgrade the database now, and not on first use."),
 }

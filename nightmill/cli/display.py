@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nightmill.client import Handle
+from nightmill.storage.history import Details
 from nightmill.wording import number, reading_lines
 
 _GRID_ROWS = 15
@@ -39,7 +40,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     console.print(table)
 
 
-def print_outcome(handle: Handle, details: dict[str, Any]) -> None:
+def print_outcome(handle: Handle, details: Details) -> None:
     result, report = details["result"], handle.report()
     if details["error"]:
         say(f"Error: {details['error']}")

@@ -5,10 +5,11 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from nightmill.cli import display
 from nightmill.client import Client, Handle, JobFailed
+from nightmill.storage.history import Summary
 from nightmill.storage.settings import Settings
 from nightmill.tasks import catalogue
 from nightmill.wording import local_time, parameter
@@ -41,17 +42,17 @@ def recent(
     display.print_table(
         ["id", "job", "name", "state", "chunks", "submitted"],
         (
-            [*(one[key] for key in ("id", "job", "name", "state")), _chunks(one), _submitted(one)]
+            [one["id"], one["job"], one["name"], one["state"], _chunks(one), _submitted(one)]
             for one in jobs
         ),
     )
 
 
-def _chunks(job: dict[str, Any]) -> str:
+def _chunks(job: Summary) -> str:
     return f"{job['chunks_done']}/{job['chunks_total']}"
 
 
-def _submitted(job: dict[str, Any]) -> str:
+def _submitted(job: Summary) -> str:
     return local_time(job["submitted_at"])
 
 
@@ -59,7 +60,7 @@ def show(id: str, *, json: bool = False) -> None:
     handle = Client().job(id)
     job = handle.details()
     if json:
-        display.print_json(job | {"metrics": handle.metrics()})
+        display.print_json({**job, "metrics": handle.metrics()})
     else:
         display.say(f"Job {id}: {job['job']}, {job['state']}, {_chunks(job)} chunks")
         versions = ", ".join(job["code_versions"])
@@ -86,12 +87,12 @@ def wait_with_bar(handle: Handle) -> None:
     ) as bar:
         task = bar.add_task("Starting", total=1)
 
-        def update(job: dict[str, Any]) -> None:
+        def update(job: Summary) -> None:
             text = f"{job['job']}: {job['stage'] or job['state']} ({_chunks(job)} chunks)"
             bar.update(task, completed=job["progress"], description=text)
-            if job["hold_up"] and job["hold_up"] not in said:
-                said.add(job["hold_up"])
-                console.print(job["hold_up"], markup=False)
+            if (hold_up := job.get("hold_up")) and hold_up not in said:
+                said.add(hold_up)
+                console.print(hold_up, markup=False)
 
         with suppress(JobFailed):
             handle.wait(on_progress=update)
@@ -139,20 +140,25 @@ def retry(id: str, *, json: bool = False) -> None:
         print(f"Job {id} is queued with {job['chunks_done']} chunks kept: nightmill watch {id}")
 
 
+def delete(id: str) -> None:
+    Client().job(id).delete()
+    display.say(f"Job {id} is deleted, with its rows. The next gc removes its files.")
+
+
 def export(id: str, table: str, *, out: Path | None = None) -> None:
     """Write a result table: CSV on standard output, or a .csv, .xlsx or .parquet file."""
     from nightmill.storage.export import write
 
-    frame = Client().job(id).table(table)
+    rows = Client().job(id).rows(table)
     if out is None:
-        write(frame, "csv", sys.stdout.buffer, for_excel=False)
+        write(rows.batches(), rows.count, "csv", sys.stdout.buffer, for_excel=False)
         return
     # A refusal or a full disk must not destroy a file that is already there.
     with tempfile.TemporaryDirectory(dir=out.parent) as folder:
         with open(draft := Path(folder, out.name), "wb") as file:
-            write(frame, out.suffix.lower().lstrip("."), file)
+            write(rows.batches(), rows.count, out.suffix.lower().lstrip("."), file)
         draft.replace(out)
-    print(f"Wrote {len(frame):,} rows to {out}", file=sys.stderr)
+    print(f"Wrote {rows.count:,} rows to {out}", file=sys.stderr)
 
 
 def report(id: str, *, out: Path) -> None:

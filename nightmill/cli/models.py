@@ -7,7 +7,7 @@ from nightmill.client import Client
 from nightmill.storage.errors import DataError
 from nightmill.wording import local_time, role, scores
 
-app = App(name="models", help="List, promote, roll back and challenge models.")
+app = App(name="models", help="List, promote, roll back, challenge and delete models.")
 
 
 @app.default
@@ -18,7 +18,10 @@ def listing(*, json: bool = False) -> None:
         return
     rows = (
         [
-            *(m[key] for key in ("family", "name", "version")),
+            m["family"],
+            m["name"],
+            m["version"],
+            m["target"],
             role(m),
             scores(m),
             m["job_id"],
@@ -26,7 +29,9 @@ def listing(*, json: bool = False) -> None:
         ]
         for m in models
     )
-    display.print_table(["family", "name", "version", "role", "metrics", "job", "created"], rows)
+    display.print_table(
+        ["family", "name", "version", "target", "role", "metrics", "job", "created"], rows
+    )
 
 
 def _family(client: Client, family: str | None, name: str) -> str:
@@ -47,12 +52,30 @@ def promote(version: int, *, family: str | None = None, name: str = "default") -
 
 
 @app.command
-def rollback(family: str | None = None, *, name: str = "default") -> None:
-    """Return to the champion before this one, and hold it until `release`."""
+def delete(version: int, *, family: str | None = None, name: str = "default") -> None:
+    """Remove a version for good. The champion goes last."""
     client = Client()
-    version = client.models.rollback(family := _family(client, family, name), name)
+    client.models.delete(family := _family(client, family, name), version, name)
+    display.say(f"Version {version} of {family}/{name} is deleted. The next gc removes its files.")
+
+
+@app.command
+def rollback(
+    family: str | None = None, *, name: str = "default", replace: int | None = None
+) -> None:
+    """Return to the champion before this one, and hold it until `release`.
+
+    Args:
+        replace: The champion's version as you last saw it. If it has changed, nothing happens.
+    """
+    client = Client()
+    family = _family(client, family, name)
+    ours = (m for m in client.models.list() if (m["family"], m["name"]) == (family, name))
+    replace = replace or next((m["version"] for m in ours if m["champion"]), None)
+    version = client.models.rollback(family, name, replace)
     display.say(
-        f"Version {version} of {family}/{name} is the champion, held until `models release`."
+        f"Version {version} of {family}/{name} replaces version {replace} as the champion, and is "
+        "held until `models release`."
     )
 
 

@@ -1,6 +1,5 @@
 """Commands that keep running."""
 
-import os
 import re
 import signal
 import sys
@@ -16,7 +15,6 @@ from nightmill.storage.store import Store
 from nightmill.tasks.params import QUEUE_NAME
 
 LOOPBACK = "127.0.0.1"
-USER = "nightmill"
 
 
 def worker(*, queue: list[str] | None = None, concurrency: int | None = None) -> None:
@@ -40,15 +38,11 @@ def worker(*, queue: list[str] | None = None, concurrency: int | None = None) ->
 
 def flower(*, port: int = 5555, host: str = LOOPBACK) -> None:
     """Watch chunks and workers in Flower. Log in as `nightmill` with the token."""
-    from nightmill.workers.app import app, configure
+    from nightmill.workers.flower import USER, serve
 
     settings = Settings()
-    # Through the environment, since other users can read a command line.
-    os.environ["FLOWER_BASIC_AUTH"] = f"{USER}:{settings.login_token()}"
     print(f"Flower: http://{host}:{port} (user {USER}; {_token_place(settings)})", flush=True)
-    configure(app, settings).start(
-        ["--quiet", "flower", f"--address={host}", f"--port={port}", "--logging=warning"]
-    )
+    serve(settings, host, port)
 
 
 def beat() -> None:
@@ -77,6 +71,7 @@ def demo(*, folder: Path = Path("nightmill-demo")) -> None:
 
 
 def _token_place(settings: Settings) -> str:
+    settings.login_token()  # which makes the file
     place = "NIGHTMILL_TOKEN" if settings.token else settings.home / "token"
     return f"the password is in {place}"
 

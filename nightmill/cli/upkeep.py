@@ -3,33 +3,66 @@
 import socket
 import sys
 from dataclasses import asdict
+from pathlib import Path
 from typing import Literal
 
 from nightmill.cli import display
 from nightmill.client import Client
 from nightmill.doctor import examine
 from nightmill.storage import cleanup
+from nightmill.storage.backup import Manifest
+from nightmill.storage.database import spare_room
 from nightmill.storage.settings import Settings
+from nightmill.wording import local_time
 
 
 def gc(
-    *, days: float | None = None, failed: bool = False, dry_run: bool = False, json: bool = False
+    *,
+    days: float | None = None,
+    failed: bool = False,
+    adopt: bool = False,
+    dry_run: bool = False,
+    json: bool = False,
 ) -> None:
-    """Remove old chunks, logs and unreferenced artifacts. Result rows and models always stay.
+    """Remove old chunks, logs and unreferenced artifacts. Rows and models go only by [retention].
 
     Args:
         days: Keep what is younger. NIGHTMILL_RETENTION_DAYS (30) by default.
         failed: Also remove the chunks of old failed and cancelled jobs; `retry` then starts over.
+        adopt: No other database needs this artifact store: remove what only they referred to.
         dry_run: Only count.
     """
-    removed = cleanup.collect(Client().store, days and max(days, 0), failed, dry_run)
+    with spare_room(Settings().database_url):
+        removed = cleanup.collect(Client().store, days and max(days, 0), failed, dry_run, adopt)
     if json:
-        display.print_json(removed)
+        display.print_json(asdict(removed))
     else:
         print(
-            f"{'Would remove' if dry_run else 'Removed'} {removed['chunks']:,} chunks, "
-            f"{removed['logs']:,} log lines and {removed['artifacts']:,} artifacts "
-            f"({removed['bytes'] / 1e6:,.1f} MB)."
+            f"{'Would remove' if dry_run else 'Removed'} {removed.chunks:,} chunks, "
+            f"{removed.logs:,} log lines, {removed.rows:,} result rows, {removed.models:,} model "
+            f"versions and {removed.artifacts:,} artifacts ({removed.bytes / 1e6:,.1f} MB)."
+        )
+
+
+def backup(folder: Path) -> None:
+    """Copy the database, artifacts and configuration into FOLDER. Services may keep running."""
+    _tell(f"Saved to {folder}", Client().backup(folder))
+
+
+def restore(folder: Path) -> None:
+    """Fill a database that has no jobs, SQLite or PostgreSQL, from the backup in FOLDER."""
+    _tell("Restored", Client().restore(folder))
+
+
+def _tell(done: str, saved: Manifest) -> None:
+    display.say(
+        f"{done}: {saved.jobs:,} jobs, {saved.models:,} models and {len(saved.artifacts):,} "
+        f"artifacts of {saved.database}, as of {local_time(saved.made_at)}."
+    )
+    if saved.missing:
+        sys.exit(
+            f"The artifact store lacked {len(saved.missing):,} files that models need, such as "
+            f"{saved.missing[0]}. Was NIGHTMILL_ARTIFACT_URL set as the services have it?"
         )
 
 

@@ -1,18 +1,22 @@
 """The HTTP API. Lists take `limit` and `offset`."""
 
 import io
-import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
 from nightmill.client import Client, Handle
 from nightmill.storage import export
+from nightmill.storage.history import Chunk, Details, LogLine, Summary
+from nightmill.storage.registry import Listed
 from nightmill.tasks import params
 from nightmill.web import submitting
 from nightmill.web.report import offline_page
@@ -65,7 +69,7 @@ def list_jobs(
     job: str | None = None,
     name: str | None = None,
     schedule: str | None = None,
-) -> list[Record]:
+) -> list[Summary]:
     """Newest first."""
     return client.jobs(
         paging.limit, paging.offset, state=state, job=job, name=name, schedule=schedule
@@ -77,7 +81,7 @@ _BODIES = {"application/json": _SUBMISSION, "multipart/form-data": _SUBMISSION}
 
 
 @router.post("/jobs", status_code=201, openapi_extra={"requestBody": {"content": _BODIES}})
-async def submit_job(client: Mill, request: Request) -> Record:
+async def submit_job(client: Mill, request: Request) -> Details:
     """JSON with `job` and `params`, or a form with `job`, a field for each parameter, and files."""
     key = request.headers.get("idempotency-key")
     extra = {"idempotency_key": key} if key else {}
@@ -90,29 +94,35 @@ async def submit_job(client: Mill, request: Request) -> Record:
 
 
 @router.get("/jobs/{id}")
-def show_job(job: TheJob) -> Record:
+def show_job(job: TheJob) -> Details:
     """State, progress, parameters and result."""
     return job.details()
 
 
 @router.post("/jobs/{id}/cancel")
-def cancel_job(job: TheJob) -> Record:
+def cancel_job(job: TheJob) -> Details:
     return job.cancel().details()
 
 
 @router.post("/jobs/{id}/retry")
-def retry_job(job: TheJob) -> Record:
+def retry_job(job: TheJob) -> Details:
     """Finished chunks are kept."""
     return job.retry().details()
 
 
+@router.delete("/jobs/{id}", status_code=204)
+def delete_job(job: TheJob) -> None:
+    """Removes an ended job with its rows and log."""
+    job.delete()
+
+
 @router.get("/jobs/{id}/logs")
-def list_logs(job: TheJob, paging: Paging) -> list[Record]:
+def list_logs(job: TheJob, paging: Paging) -> list[LogLine]:
     return job.logs(paging.limit, paging.offset)
 
 
 @router.get("/jobs/{id}/chunks")
-def list_chunks(job: TheJob, paging: Paging) -> list[Record]:
+def list_chunks(job: TheJob, paging: Paging) -> list[Chunk]:
     return job.chunks(paging.limit, paging.offset)
 
 
@@ -125,31 +135,37 @@ def show_curves(job: TheJob) -> Record:
 @router.get("/jobs/{id}/report", response_class=HTMLResponse)
 def download_report(job: TheJob) -> Response:
     """The job's page as one offline file."""
-    return _download(offline_page(job).encode(), f"report-{job.id}.html", "text/html")
+    return _download(io.BytesIO(offline_page(job).encode()), f"report-{job.id}.html", "text/html")
 
 
 @router.get("/jobs/{id}/tables/{table}")
-def list_rows(job: TheJob, table: str, paging: Paging) -> list[Record]:
-    frame = job.table(table, paging.offset, paging.limit)
-    rows: list[Record] = json.loads(
-        frame.to_json(orient="records", date_format="iso", double_precision=15)
-    )
-    return rows
+def list_rows(job: TheJob, table: str, paging: Paging) -> Response:
+    rows = job.rows(table).read(paging.offset, paging.limit)
+    return Response(export.as_json(rows), media_type="application/json")
 
 
 @router.get("/jobs/{id}/tables/{table}/download", response_class=Response)
 def download_table(
     job: TheJob, table: str, format: Literal["csv", "xlsx", "parquet"] = "csv"
 ) -> Response:
-    out = io.BytesIO()
-    export.write(job.table(table), format, out)
+    rows = job.rows(table)
+    with ExitStack() as unless_sent:  # written whole first, so that a refusal is still an answer
+        file = unless_sent.enter_context(tempfile.TemporaryFile())
+        export.write(rows.batches(), rows.count, format, file)
+        unless_sent.pop_all()
     kind = "text/csv" if format == "csv" else "application/octet-stream"
-    return _download(out.getvalue(), f"{table}-{job.id}.{format}", kind)
+    return _download(file, f"{table}-{job.id}.{format}", kind)
 
 
-def _download(content: bytes, name: str, kind: str) -> Response:
+def _download(file: IO[bytes], name: str, kind: str) -> Response:
+    def blocks() -> Iterator[bytes]:
+        with file:
+            file.seek(0)
+            yield from iter(lambda: file.read(2**20), b"")
+
     headers = {"Content-Disposition": f'attachment; filename="{quote(name)}"'}
-    return Response(content, media_type=kind, headers=headers)
+    headers["Content-Length"] = str(file.seek(0, io.SEEK_END))
+    return StreamingResponse(blocks(), media_type=kind, headers=headers)
 
 
 @router.get("/workers")
@@ -159,7 +175,7 @@ def list_workers(client: Mill, paging: Paging) -> list[Record]:
 
 
 @router.get("/models")
-def list_models(client: Mill, paging: Paging) -> list[Record]:
+def list_models(client: Mill, paging: Paging) -> list[Listed]:
     return client.models.list(paging.limit, paging.offset)
 
 
@@ -190,9 +206,14 @@ def promote_model(client: Mill, family: str, name: str, version: Version) -> Non
 
 
 @router.post("/models/{family}/{name}/rollback")
-def roll_back_model(client: Mill, family: str, name: str) -> Record:
-    """The earlier champion returns, and is held until `release`."""
-    return {"version": client.models.rollback(family, name)}
+def roll_back_model(client: Mill, family: str, name: str, replace: int | None = None) -> Record:
+    """The earlier champion returns, and is held until `release`. `replace` is today's champion."""
+    return {"version": client.models.rollback(family, name, replace)}
+
+
+@router.delete("/models/{family}/{name}", status_code=204)
+def delete_model(client: Mill, family: str, name: str, version: Version) -> None:
+    client.models.delete(family, version, name)
 
 
 @router.post("/models/{family}/{name}/release", status_code=204)

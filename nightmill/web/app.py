@@ -11,8 +11,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from nightmill.client import Client
-from nightmill.storage.database import Unreachable
-from nightmill.storage.errors import DataError, NightmillError, NotFound, without_passwords
+from nightmill.storage.errors import DataError, NightmillError, NotFound, Unreachable
+from nightmill.storage.urls import without_passwords
 from nightmill.web import api, pages, report
 from nightmill.web.guard import Guard
 from nightmill.web.monitoring import Collector
@@ -20,11 +20,10 @@ from nightmill.web.serving import ModelServer
 
 
 def create_app(client: Client) -> FastAPI:
-    settings = client.store.settings
     app = FastAPI(title="nightmill", version=version("nightmill"), docs_url=None, redoc_url=None)
-    app.state.client, app.state.token = client, settings.login_token()
+    app.state.client = client
     app.state.model_server = ModelServer(client.store)
-    app.add_middleware(Guard, token=app.state.token, upload_limit_mb=settings.upload_limit_mb)
+    app.add_middleware(Guard, store=client.store)
     for kind in (NightmillError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     app.include_router(api.router)

@@ -1,5 +1,6 @@
 """Draws any family's charts: chart data in, a Plotly figure out."""
 
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -67,7 +68,7 @@ def figure(chart: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def timeline(chunks: list[dict[str, Any]], now: float) -> dict[str, Any] | None:
+def timeline(chunks: Sequence[Mapping[str, Any]], now: float) -> dict[str, Any] | None:
     """A row for each worker process and a bar for each chunk."""
     begun = [chunk for chunk in chunks if chunk["started_at"]]
     if not begun:

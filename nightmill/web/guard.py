@@ -1,17 +1,19 @@
 """Lets in only callers with the token or a login, and limits what they can send."""
 
-import hashlib
 import hmac
-import time
 from urllib.parse import urlsplit
 
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from nightmill.storage import logins
+from nightmill.storage.errors import Unreachable
+from nightmill.storage.store import Store
+
 COOKIE = "nightmill_login"
-LOGIN_SECONDS = 7 * 86_400
 _OPEN = ("/healthz", "/login")
 _SMALL_BODY = 16 * 2**20  # for anything but an upload
 _HEADERS = [
@@ -29,14 +31,10 @@ def matches(given: str, wanted: str) -> bool:
     return hmac.compare_digest(given.encode(), wanted.encode())
 
 
-def login_cookie(token: str, expires: str) -> str:
-    """Signed, so that the browser never stores the token itself."""
-    return f"{expires}.{hmac.new(token.encode(), expires.encode(), hashlib.sha256).hexdigest()}"
-
-
 class Guard:
-    def __init__(self, app: ASGIApp, token: str, upload_limit_mb: int) -> None:
-        self._app, self._token, self._upload_limit = app, token, upload_limit_mb * 2**20
+    def __init__(self, app: ASGIApp, store: Store) -> None:
+        self._app, self._store = app, store
+        self._upload_limit = store.settings.upload_limit_mb * 2**20
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -57,19 +55,26 @@ class Guard:
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_HEADERS]
+                if not scope["path"].startswith("/static/"):  # or Back shows it after logging out
+                    message["headers"].append((b"cache-control", b"no-store"))
             await send(message)
 
-        answer: ASGIApp | None = self._refusal(request)
+        answer: ASGIApp | None = await self._refusal(request)
         if answer is None and int(request.headers.get("content-length", 0)) > limit:
             answer = JSONResponse({"error": too_large}, 413)
         return await (answer or self._app)(scope, limited, with_headers)
 
-    def _refusal(self, request: Request) -> Response | None:
+    async def _refusal(self, request: Request) -> Response | None:
+        token = self._store.settings.login_token()
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and matches(given.strip(), self._token):
+        if scheme.lower() == "bearer" and matches(given.strip(), token):
             return None
         path = request.scope["path"]
-        if path not in _OPEN and not self._is_logged_in(request):
+        try:
+            may_enter = path in _OPEN or await self._is_logged_in(request, token)
+        except Unreachable:
+            return JSONResponse({"error": "The database is not answering."}, 503)
+        if not may_enter:
             if "text/html" in request.headers.get("accept", "") and not path.startswith("/api/"):
                 return RedirectResponse("/login", 303)
             advice = {"error": "Send the token as `Authorization: Bearer TOKEN`."}
@@ -78,10 +83,11 @@ class Guard:
             return JSONResponse({"error": "The request came from another site."}, 403)
         return None
 
-    def _is_logged_in(self, request: Request) -> bool:
+    async def _is_logged_in(self, request: Request, token: str) -> bool:
         cookie = request.cookies.get(COOKIE, "")
-        expires = cookie.partition(".")[0]
-        return matches(cookie, login_cookie(self._token, expires)) and int(expires) > time.time()
+        return bool(cookie) and await run_in_threadpool(
+            logins.is_valid, self._store.db, token, cookie
+        )
 
 
 def _is_same_origin(request: Request, if_unsaid: bool) -> bool:

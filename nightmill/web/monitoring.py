@@ -9,7 +9,8 @@ from typing import Any
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from nightmill.client import Client
-from nightmill.storage import history, ledger
+from nightmill.storage import history
+from nightmill.storage.ledger import jobs
 
 
 def _gauge(name: str, about: str, label: str, values: Iterable[Any]) -> Metric:
@@ -24,25 +25,21 @@ class Collector:
         self._client = client
 
     def collect(self) -> Iterator[Metric]:
-        with self._client.store.db.read() as session:
-            found = history.gauges(session)
+        with self._client.store.db.read() as connection:
+            load = history.load(connection)
         slots: Counter[str] = Counter()
         for worker in self._client.workers():
             slots[worker["route"].partition(".")[0]] += worker["slots"]
 
-        def at_least(name: str, *keys: str) -> Any:
-            return (dict.fromkeys(keys, 0) | {row[0]: row[1] for row in found[name]}).items()
-
-        steps = found["steps"]
-        yield _gauge(
-            "jobs", "Jobs by state", "state", at_least("jobs", "queued", "running", *ledger.ENDED)
-        )
-        yield _gauge("queue_depth", "Chunks waiting", "queue", at_least("waiting", "default"))
+        states, queue = dict.fromkeys(("queued", "running", *jobs.ENDED), 0), {"default": 0}
+        steps = load.steps
+        yield _gauge("jobs", "Jobs by state", "state", (states | load.jobs).items())
+        yield _gauge("queue_depth", "Chunks waiting", "queue", (queue | load.waiting).items())
         yield _gauge(
             "chunks_in_flight",
             "Chunks sent, running or backing off",
             "queue",
-            at_least("in_flight", "default"),
+            (queue | load.in_flight).items(),
         )
         yield _gauge(
             "worker_slots", "Processes of live workers", "queue", ({"default": 0} | slots).items()
@@ -51,7 +48,7 @@ class Collector:
             "chunk_seconds",
             "Mean time, over the newest 10,000 chunks",
             "step",
-            ((s.step, s.seconds / s.done) for s in steps if s.done),
+            ((s.step, s.seconds / s.done) for s in steps if s.seconds is not None),
         )
         yield _gauge(
             "chunk_failures",

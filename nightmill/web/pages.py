@@ -7,6 +7,7 @@ from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic.fields import FieldInfo
 
+from nightmill.storage import logins
 from nightmill.storage.errors import DataError
 from nightmill.tasks import catalogue, params
 from nightmill.web import charts, guard, report
@@ -32,14 +33,14 @@ def login_page(request: Request, wrong: bool = False) -> Response:
 
 
 @router.post("/login")
-def log_in(request: Request, token: Annotated[str, Form()] = "") -> Response:
-    if not guard.matches(token.strip(), request.app.state.token):
+def log_in(request: Request, client: Mill, token: Annotated[str, Form()] = "") -> Response:
+    if not guard.matches(token.strip(), client.store.settings.login_token()):
         return login_page(request, wrong=True)
     response = RedirectResponse("/", 303)
     response.set_cookie(
         guard.COOKIE,
-        guard.login_cookie(token.strip(), str(int(time.time()) + guard.LOGIN_SECONDS)),
-        max_age=guard.LOGIN_SECONDS,
+        logins.begin(client.store.db, token.strip()),
+        max_age=logins.LOGIN_SECONDS,
         httponly=True,
         samesite="lax",
         secure=request.url.scheme == "https",
@@ -48,7 +49,9 @@ def log_in(request: Request, token: Annotated[str, Form()] = "") -> Response:
 
 
 @router.post("/logout")
-def log_out() -> Response:
+def log_out(request: Request, client: Mill) -> Response:
+    store = client.store
+    logins.end(store.db, store.settings.login_token(), request.cookies.get(guard.COOKIE, ""))
     response = RedirectResponse("/login", 303)
     response.delete_cookie(guard.COOKIE)
     return response

@@ -10,7 +10,8 @@ import pyarrow as pa
 from nightmill.storage import registry
 from nightmill.storage.errors import DataError, NotFound
 from nightmill.storage.reading import sheet
-from nightmill.storage.reading.layout import cell_text, match_column, missing_column
+from nightmill.storage.reading.cells import cell_text
+from nightmill.storage.reading.layout import match_column, missing_column
 from nightmill.storage.store import Store
 from nightmill.tasks.learning.predicting import Scorer, new_scorer
 
@@ -32,8 +33,8 @@ class ModelServer:
         self._scorer = lru_cache(maxsize=16)(self._load)
 
     def _load(self, family: str, name: str, version: int) -> tuple[Scorer, list[str]]:
-        with self._store.db.read() as session:
-            model = registry.find(session, family, name, version)
+        with self._store.db.read() as connection:
+            model = registry.find(connection, family, name, version)
         return new_scorer(family, model.payload, self._store.artifacts), model.payload["columns"]
 
     def predict(
@@ -50,7 +51,7 @@ class ModelServer:
             raise NotFound(f"The model server takes {', '.join(SERVED_FAMILIES)}; not '{family}'.")
         if key and not all(key in record for record in records):
             raise DataError(f"Every record needs the key field '{key}'.")
-        versions = [version] * len(records) if version else self._route(family, name, records, key)
+        versions = self._route(family, name, records, key, version)
         answers: list[Record] = [{} for _ in records]
         for chosen in set(versions):
             places = [at for at, one in enumerate(versions) if one == chosen]
@@ -61,15 +62,15 @@ class ModelServer:
                 answers[at] = answer | {"model_version": chosen}
         return answers
 
-    def _route(self, family: str, name: str, records: list[Record], key: str | None) -> list[int]:
-        with self._store.db.read() as session:
-            in_service = registry.in_service(session, family, name)
-            champion = (
-                in_service[0][0] if in_service else registry.find(session, family, name).version
-            )
-        if len(in_service) < 2:
+    def _route(
+        self, family: str, name: str, records: list[Record], key: str | None, version: int | None
+    ) -> list[int]:
+        with self._store.db.read() as connection:
+            standings = registry.Standings(connection, family, name)
+            champion = standings.of(version).version
+        if version or not standings.challenger:
             return [champion] * len(records)
-        challenger, share = in_service[1]
+        challenger, share = standings.challenger.version, standings.challenger.share
         keys = [
             cell_text(one[key]) if key else repr(sorted((k, cell_text(v)) for k, v in one.items()))
             for one in records

@@ -6,19 +6,18 @@ import gzip
 import io
 import json
 import re
-import unicodedata
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import date, datetime
 from itertools import islice, pairwise
 from typing import IO, Any
 
 from nightmill.storage.artifacts import Artifacts
 from nightmill.storage.errors import DataError, near_match
+from nightmill.storage.reading.cells import cell_text, folded
 from nightmill.storage.reading.numbers import decimal_mark, is_missing, split_number
 from nightmill.storage.reading.source import File, ReadOptions, Table
 
@@ -54,11 +53,6 @@ class Layout:
     grid: Grid = field(default_factory=list)  # a whole worksheet
 
 
-def folded(name: str) -> str:
-    """Equal for headers that differ only in case, spaces, underscores or character width."""
-    return re.sub(r"[\s_\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name)).casefold()
-
-
 def match_column(name: str, columns: Iterable[str]) -> str | None:
     alike = [column for column in columns if folded(column) == folded(name)]
     return name if name in alike else next(iter(alike), None)
@@ -71,22 +65,6 @@ def missing_column(file_name: str, name: str, columns: Sequence[str]) -> DataErr
     if not name.isascii() and not all(map(str.isascii, columns)) and "Did you" not in hint:
         hint += " If those look garbled, give --encoding, such as gbk."
     return DataError(f"{file_name} has no column '{name}'. {hint}")
-
-
-def cell_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float):
-        return str(int(value)) if value.is_integer() and abs(value) < 1e16 else str(value)
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, list | tuple):
-        return "|".join(map(cell_text, value))
-    return value.isoformat() if isinstance(value, date) else str(value)
 
 
 @contextmanager

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.reading.source import ReadOptions
+from nightmill.storage.references import Artifact
 
 
 @dataclass

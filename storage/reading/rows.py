@@ -14,7 +14,8 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from nightmill.storage.errors import DataError
-from nightmill.storage.reading.layout import Grid, Layout, as_text, cell_text, json_record
+from nightmill.storage.reading.cells import cell_text
+from nightmill.storage.reading.layout import Grid, Layout, as_text, json_record
 from nightmill.storage.reading.numbers import is_missing, split_number
 from nightmill.storage.reading.source import File
 

@@ -2,15 +2,16 @@
 
 import codecs
 import glob
-import io
 import os
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError, near_match
+from nightmill.storage.reading.cells import cell_text
+from nightmill.storage.reading.settled import copy_when_settled
+from nightmill.storage.references import Artifact
 from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
 
@@ -143,62 +144,19 @@ def _put(store: Store, given: Path | Upload) -> File:
     if given.stat().st_size > MAX_FILE_BYTES:
         raise DataError(f"{given} is over the limit of {MAX_FILE_BYTES >> 30} GB a file. Split it.")
     try:
-        with given.open("rb") as content:
-            name = os.fsencode(given.name).decode(errors="replace")
-            return File(name, store.artifacts.put_file(content))
+        name = os.fsencode(given.name).decode(errors="replace")
+        return File(name, copy_when_settled(given, store.artifacts))
     except OSError as error:
         raise DataError(f"Cannot read {given}: {error.strerror}.") from None
 
 
 def _put_frame(store: Store, frame: Any) -> Artifact:
-    from nightmill.storage.reading.layout import cell_text
-
     if any(name is not None for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
-    frame = frame.rename(columns=str)
+    frame = frame.reset_index(drop=True).rename(columns=str)
     if frame.columns.has_duplicates:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise DataError(f"The DataFrame has two columns named '{twice}'. Rename one.")
     for name in frame.columns[frame.dtypes == "object"]:  # Parquet takes no mixed types
         frame[name] = frame[name].map(cell_text, na_action="ignore").astype("str")
     return store.artifacts.put_frame(frame)
-
-
-def run_query(store: Store, table: Table) -> Table:
-    """Copies a query's rows in one read-only transaction."""
-    import csv
-    import tempfile
-
-    import sqlalchemy as sa
-
-    from nightmill.storage.database import sqlalchemy_url
-    from nightmill.storage.reading.layout import cell_text
-
-    query = table.query
-    assert query is not None
-    url = sa.make_url(sqlalchemy_url(named_source(store.settings, query.source)["url"]))
-    if is_sqlite := url.get_backend_name() == "sqlite":
-        path = store.settings.config.parent / (url.database or "")
-        if not path.is_file():
-            raise DataError(f"Source '{query.source}': there is no database {path}.")
-        url = url.set(database=str(path))
-    engine = sa.create_engine(url, poolclass=sa.NullPool)
-    with engine.connect() as connection, tempfile.TemporaryFile() as copy:
-        text = io.TextIOWrapper(copy, "utf-8-sig", newline="")
-        connection.exec_driver_sql(
-            "PRAGMA query_only = ON" if is_sqlite else "SET TRANSACTION READ ONLY"
-        )
-        try:
-            streaming = connection.execution_options(yield_per=10_000)
-            rows = streaming.execute(sa.text(query.sql), query.binds)
-            writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-            writer.writerow(rows.keys())
-            writer.writerows(map(cell_text, row) for row in rows)
-        except sa.exc.StatementError as error:
-            if getattr(error, "connection_invalidated", False):
-                raise
-            raise DataError(f"The query on source '{query.source}' failed: {error.orig}") from None
-        text.seek(0)
-        file = File(f"source {query.source}", store.artifacts.put_file(copy))
-    options = replace(table.options, encoding="utf-8", no_header=False)
-    return Table((file,), options, table.expect)

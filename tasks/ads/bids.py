@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from nightmill.storage.errors import DataError, near_match
-from nightmill.storage.reading.layout import folded
+from nightmill.storage.reading.cells import folded
 from nightmill.storage.reading.record import Reading
 from nightmill.storage.reading.sheet import Sheet
+from nightmill.storage.results.outputs import Output
 from nightmill.tasks.ads import columns, cycles
 from nightmill.tasks.ads.records import Audience, Book, Sale, Settled
-from nightmill.tasks.context import Output, artifacts, read_output
+from nightmill.tasks.context import artifacts, read_output
 from nightmill.tasks.learning.features import label
 
 MAX_BIDS = 200_000
@@ -95,7 +96,7 @@ def open_sale(
         cycle, source, reserves = "", "", pd.Series(0.0, card.index)
     else:
         prices = cycles.to_sell(given)
-        cycle, reserves = prices.cycle, reserves_of(prices)
+        cycle, reserves = prices.partition, reserves_of(prices)
         source = f"cycle {cycle}" if is_replay else prices.job_id
     sheet = columns.of_cycle(sheet, cycle, must_match=not is_replay)
     keys = columns.keys(sheet, "slot")

@@ -4,7 +4,8 @@ import re
 from datetime import datetime, timedelta
 
 from nightmill.storage.errors import DataError
-from nightmill.tasks.context import Output, earlier_outputs, this_job
+from nightmill.storage.results.outputs import Output
+from nightmill.tasks.context import earlier_outputs, this_job
 
 
 def _named(start: datetime) -> str:
@@ -23,7 +24,7 @@ def to_price(given: str | None) -> str:
 
 def newest(table: str) -> dict[str, Output]:
     """Each cycle's current rows, from the cycle that was written first."""
-    return {output.cycle: output for output in reversed(earlier_outputs(table))}
+    return {output.partition: output for output in reversed(earlier_outputs(table))}
 
 
 def to_sell(given: str | None) -> Output:

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading import layout
 from nightmill.storage.reading.source import Table
+from nightmill.storage.references import Artifact
 from nightmill.storage.registry import NewModel
 from nightmill.tasks.ads import cycles, options, reports, steps
 from nightmill.tasks.ads.records import Audience, Book, Method, Operator, Rules, Sale
 from nightmill.tasks.context import artifacts, progress
 from nightmill.tasks.flow import gather, job
 from nightmill.tasks.learning.predicting import check_columns, predict_table
-from nightmill.tasks.outcome import Outcome
+from nightmill.tasks.outcome import Outcome, Rows
 from nightmill.tasks.params import (
     ColumnOf,
     Ignore,
@@ -88,7 +88,15 @@ async def train(
     metrics = {"method": kept.method} | kept.scores
     return Outcome(
         result,
-        model=NewModel("ads", payload, metrics, kept.against(survey), promote),
+        model=NewModel(
+            "ads",
+            payload,
+            metrics,
+            kept.against(survey),
+            promote,
+            ", ".join(sorted(label)),
+            survey.form["columns"],
+        ),
         report=reports.training(survey, list(trials.values()), kept),
         reading=[survey.reading],
     )
@@ -111,7 +119,12 @@ async def match(
         "model_version": found.model.version,
     }
     report = reports.matches(result)
-    return Outcome(result, {"ad_matches": found.parts}, report=report, reading=[found.reading])
+    return Outcome(
+        result,
+        {"ad_matches": Rows(found.parts, built_in=True)},
+        report=report,
+        reading=[found.reading],
+    )
 
 
 def _check_rules(given: Any) -> None:
@@ -155,10 +168,9 @@ async def price(
         result["replay"]["under_these_reserves"] = replayed["revenue"]
     return Outcome(
         result,
-        {"slot_prices": [priced.rows]},
+        {"slot_prices": Rows([priced.rows], "cycle", result["cycle"], True)},
         report=reports.prices(result, priced.notes),
         reading=priced.reading,
-        cycle=result["cycle"],
     )
 
 
@@ -195,10 +207,12 @@ async def auction(
     settled = await steps.close_sale(sale, await _settled(sale.book))
     return Outcome(
         settled.result,
-        {"slot_awards": [settled.awards], "slot_bids": [settled.bids]},
+        {
+            "slot_awards": Rows([settled.awards], "cycle", sale.cycle, True),
+            "slot_bids": Rows([settled.bids], "cycle", sale.cycle, True),
+        },
         report=reports.awards(settled.result),
         reading=sale.reading,
-        cycle=sale.cycle,
     )
 
 

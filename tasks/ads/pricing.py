@@ -43,7 +43,7 @@ class _Elsewhere:
         if self.auction is None or self.bids is None:
             self.notes.append("bidders is left out: no such column, and no earlier auction.")
             return None
-        self.notes.append(f"bidders comes from the auction of cycle {self.auction.cycle}.")
+        self.notes.append(f"bidders comes from the auction of cycle {self.auction.partition}.")
         counts = self.bids["advertiser"].map(label).groupby(self.bids["slot"].map(label)).nunique()
         return np.asarray(counts.reindex(keys, fill_value=0), float)
 
@@ -125,7 +125,7 @@ def price(
     shown = shown.loc[in_day_order]
     result = how | {
         "cycle": cycle,
-        "last_cycle": last and last.cycle,
+        "last_cycle": last and last.partition,
         "weights": dict(zip(found.relation, weights.tolist(), strict=True)),
         "operator": rules.operator,
         "rank_by": rules.rank_by,
@@ -135,7 +135,10 @@ def price(
     if elsewhere.auction and elsewhere.bids is not None and on_card and card.find("capacity_s"):
         past = elsewhere.bids
         book = bids.rebooked(past, card, table["reserve"])
-        result["replay"] = {"cycle": elsewhere.auction.cycle, "revenue": float(past["price"].sum())}
+        result["replay"] = {
+            "cycle": elsewhere.auction.partition,
+            "revenue": float(past["price"].sum()),
+        }
     rows = artifacts().put_frame(table.sort_values(["rank", "slot"]))
     return Priced(result, rows, elsewhere.notes, book, reading)
 

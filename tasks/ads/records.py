@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.reading.record import Reading
 from nightmill.storage.reading.source import Table
+from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Contest
 
 Method = Literal["logistic", "bp", "ensemble"]

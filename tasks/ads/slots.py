@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from nightmill.storage.errors import DataError, near_match
-from nightmill.storage.reading.layout import folded, match_column
+from nightmill.storage.reading.cells import folded
+from nightmill.storage.reading.layout import match_column
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.tasks.ads import columns, fuzzy, options
 from nightmill.tasks.ads.answers import is_blank

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.reading.source import Table
+from nightmill.storage.references import Artifact
 from nightmill.tasks.ads import cycles
 from nightmill.tasks.ads.records import (
     FACTORS,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nightmill.storage.errors import DataError
-from nightmill.storage.reading.layout import folded
+from nightmill.storage.reading.cells import folded
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.storage.registry import Model
 from nightmill.tasks.ads import answers, matching, options

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nightmill.storage.errors import DataError
+from nightmill.storage.reading.cells import folded
 from nightmill.storage.reading.dates import readings
-from nightmill.storage.reading.layout import folded
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.tasks.borrowing import callnumbers
 from nightmill.tasks.borrowing.request import Columns

@@ -11,7 +11,7 @@ from nightmill.tasks.borrowing.periods import Calendar
 from nightmill.tasks.borrowing.request import Columns
 from nightmill.tasks.context import progress
 from nightmill.tasks.flow import gather, job
-from nightmill.tasks.outcome import Outcome
+from nightmill.tasks.outcome import Outcome, Rows
 from nightmill.tasks.params import ColumnOf, Seed, about
 
 
@@ -63,7 +63,7 @@ async def forecast(
     summary = await steps.summarise(history, runs, horizon)
     return Outcome(
         summary.result,
-        {"borrowing_forecasts": [summary.rows]},
+        {"borrowing_forecasts": Rows([summary.rows], built_in=True)},
         report=summary.report,
         reading=history.readings,
     )

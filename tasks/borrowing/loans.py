@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nightmill.storage.errors import DataError
-from nightmill.storage.reading.layout import folded
+from nightmill.storage.reading.cells import folded
 from nightmill.storage.reading.record import Reading
 from nightmill.storage.reading.rows import TOTAL
 from nightmill.storage.reading.sheet import Sheet

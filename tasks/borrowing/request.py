@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.reading.record import Reading
+from nightmill.storage.references import Artifact
 from nightmill.tasks.borrowing.callnumbers import Scheme
 from nightmill.tasks.borrowing.periods import Timeline
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.reading.source import Table
+from nightmill.storage.references import Artifact
 from nightmill.tasks.borrowing.periods import Calendar, Timeline
 from nightmill.tasks.borrowing.request import Columns, History
 from nightmill.tasks.context import (

@@ -12,7 +12,7 @@ from nightmill.tasks.cars.records import Method, Verdict
 from nightmill.tasks.context import progress
 from nightmill.tasks.flow import gather, job
 from nightmill.tasks.learning.predicting import check_columns, predict_table
-from nightmill.tasks.outcome import Outcome
+from nightmill.tasks.outcome import Outcome, Rows
 from nightmill.tasks.params import ColumnOf, Ignore, ModelVersion, Promote, RecordId, Seed, about
 
 Layer = Annotated[int, about("Units", ge=1, le=512)]
@@ -126,6 +126,8 @@ async def train(
             {"method": kept, "mape": table[kept]["mape"]} | verdicts[kept].scores,
             contest,
             promote,
+            target,
+            payload["columns"],
         ),
         report=report.training(result, trained, study),
         reading=[listings.reading],
@@ -144,7 +146,7 @@ async def predict(
     totals = {key: summary[key] for key in ("cars", "median_price", "total_value")}
     return Outcome(
         totals | {"model_version": found.model.version},
-        {"car_prices": found.parts},
+        {"car_prices": Rows(found.parts, built_in=True)},
         report=report.prices(summary, found.model.version),
         reading=[found.reading],
     )

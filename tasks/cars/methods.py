@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
+from nightmill.storage.references import Artifact
 from nightmill.tasks.cars import steps
 from nightmill.tasks.cars.records import (
     SETTINGS,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.sheet import Sheet
+from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Model
 from nightmill.tasks.cars import classic, listings
 from nightmill.tasks.cars.design import Arrays, knots_of

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.reading.record import Reading
+from nightmill.storage.references import Artifact
 
 Method = Literal["linear", "bp", "ga-bp", "ensemble"]
 MemberKind = Literal["linear", "network", "trees", "embedding", "kernel"]

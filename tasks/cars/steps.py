@@ -3,8 +3,8 @@
 import importlib
 from typing import Any
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.reading.source import Table
+from nightmill.storage.references import Artifact
 from nightmill.tasks.cars.records import (
     SETTINGS,
     Dataset,

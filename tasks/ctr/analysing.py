@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from nightmill.storage import registry
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError, NotFound, near_match
 from nightmill.storage.reading.record import Reading
+from nightmill.storage.references import Artifact
 from nightmill.tasks.context import artifacts, challenger, find_model, this_job
 from nightmill.tasks.ctr.preparing import Division, Group, joined_arrays, rows_of, training_sample
 from nightmill.tasks.ctr.records import TRAIN, Columns

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nightmill.storage.artifacts import Artifact, Artifacts
+from nightmill.storage.artifacts import Artifacts
 from nightmill.storage.reading.sheet import Sheet
+from nightmill.storage.references import Artifact
 from nightmill.tasks.ctr.columns import clock_hours, items, seconds
 from nightmill.tasks.ctr.records import Columns, Kind
 from nightmill.tasks.learning.features import UNKNOWN, label, tokens, vocabulary, word_counts

@@ -6,12 +6,12 @@ import time
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
+from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Contest
 from nightmill.tasks.context import artifacts, champion, find_model, log, metric
 from nightmill.tasks.ctr import models
-from nightmill.tasks.ctr.preparing import Division, Shards, joined_arrays, rows_of
+from nightmill.tasks.ctr.preparing import MAX_ROWS, Division, Shards, joined_arrays, rows_of
 from nightmill.tasks.ctr.records import Best, Blend, Quality, Run, Shape, Stored
 from nightmill.tasks.flow import step
 
@@ -192,7 +192,7 @@ def judge(
     import pandas as pd
 
     from nightmill.storage.reading.sheet import joined
-    from nightmill.tasks.ctr import metrics
+    from nightmill.tasks.ctr import learnt, metrics
     from nightmill.tasks.ctr.scorer import Predictor
 
     sheets, marks = zip(*(one for g in division.groups for one in rows_of(g, role)), strict=True)
@@ -200,8 +200,8 @@ def judge(
     identity, clicks = (np.concatenate([m[name] for m in marks]) for name in ("identity", "clicks"))
     if not all(map(sheet.find, rival.model.columns)):
         return None
-    learnt = artifacts().get_arrays(blend.learnt)["rows"]
-    fresh = ~np.isin(identity, learnt[pd.Series(learnt).isin(identity)])
+    known = learnt.newest(blend.learnt, MAX_ROWS)
+    fresh = ~np.isin(identity, known[pd.Series(known).isin(identity)])
     if fresh.sum() < max(len(fresh) / 2, _FEWEST_TO_COMPARE):
         return None
     sheet, clicks = sheet.take(fresh), clicks[fresh]

@@ -13,7 +13,7 @@ from nightmill.tasks.ctr import analysing, findings, fitting, models, preparing,
 from nightmill.tasks.ctr.records import DROPPED, JUDGE, TRAIN, VALIDATE, Blend, Run, Stored
 from nightmill.tasks.flow import gather, job
 from nightmill.tasks.learning.predicting import check_columns, predict_table
-from nightmill.tasks.outcome import Outcome, Report
+from nightmill.tasks.outcome import Outcome, Report, Rows
 from nightmill.tasks.params import (
     ColumnOf,
     GpuQueue,
@@ -114,7 +114,15 @@ async def train(
     result = reports.training_result(board, chosen, blend, division)
     return Outcome(
         result,
-        model=NewModel("ctr", new, reports.metrics(chosen.quality, blend), contest, promote),
+        model=NewModel(
+            "ctr",
+            new,
+            reports.metrics(chosen.quality, blend),
+            contest,
+            promote,
+            new.log.label,
+            new.columns,
+        ),
         report=reports.training(board, chosen, blend, division),
         reading=[log.reading],
     )
@@ -180,7 +188,15 @@ async def update(
     quality = judged.ours if judged else chosen.quality
     return Outcome(
         {"waiting": False, "rows": rows, "new_values": new_values, "contest": contest},
-        model=NewModel("ctr", new, reports.metrics(quality, blend), contest, promote),
+        model=NewModel(
+            "ctr",
+            new,
+            reports.metrics(quality, blend),
+            contest,
+            promote,
+            new.log.label,
+            new.columns,
+        ),
         report=reports.updating(board, chosen, judged, division, new_values),
         reading=[log.reading],
     )
@@ -202,7 +218,9 @@ async def predict(
         "expected_clicks": totals.clicks,
     }
     report = reports.predicting(totals, found.model.version, click_value)
-    return Outcome(result, {"ctr_predictions": found.parts}, None, report, [found.reading])
+    return Outcome(
+        result, {"ctr_predictions": Rows(found.parts, built_in=True)}, None, report, [found.reading]
+    )
 
 
 def _check_test(params: Any) -> None:
@@ -254,4 +272,6 @@ async def factors(
         log.reading.absorb(one.reading)
     preparing.note_uses(log, uses)
     result, report = findings.factors(effects)
-    return Outcome(result, {"ctr_factors": [effects.table]}, None, report, [log.reading])
+    return Outcome(
+        result, {"ctr_factors": Rows([effects.table], built_in=True)}, None, report, [log.reading]
+    )

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.record import Part, Reading
 from nightmill.storage.reading.source import Table
+from nightmill.storage.references import Artifact
 from nightmill.tasks.context import artifacts, read_batches
 from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE, Columns, Shape, Stored
 from nightmill.tasks.flow import gather, step
@@ -141,7 +141,7 @@ def divide(groups: list[Group], purpose: Purpose, champion: Stored | None) -> Di
     import numpy as np
     import pandas as pd
 
-    from nightmill.tasks.ctr import splitting
+    from nightmill.tasks.ctr import learnt, splitting
 
     facts, reading = joined_arrays([group.marks for group in groups]), Reading()
     clicks = facts["clicks"]
@@ -155,12 +155,12 @@ def divide(groups: list[Group], purpose: Purpose, champion: Stored | None) -> Di
     for reason, rows in faults.items():
         reading.count_dropped(reason, int((rows & kept).sum()))
         kept &= ~rows
-    learnt = np.empty(0, np.uint64)
+    chain = None
     if champion and purpose == "update":
-        window, learnt = champion.window, artifacts().get_arrays(champion.served.learnt)["rows"]
+        window, chain = champion.window, champion.served.learnt
     identity = np.zeros(len(kept), np.uint64)
     identity[kept] = splitting.with_neighbours(facts.pop("cells")[kept], window)
-    is_old = kept & pd.Series(identity).isin(learnt).to_numpy()
+    is_old = kept & pd.Series(identity).isin(learnt.newest(chain, MAX_ROWS)).to_numpy()
     reading.count_dropped("already learnt by the champion", int(is_old.sum()))
     kept &= ~is_old
 
@@ -169,9 +169,7 @@ def divide(groups: list[Group], purpose: Purpose, champion: Stored | None) -> Di
         times = facts["times"][kept] if "times" in facts else None
         roles[kept], by_time = splitting.split(identity[kept], times, purpose == "update")
 
-    def remembered(rows: NDArray[np.bool_]) -> Artifact:
-        return artifacts().put_arrays({"rows": np.append(learnt, identity[rows])[-MAX_ROWS:]})
-
+    trained = learnt.extend(chain, identity[roles == TRAIN])
     marked, start = [], 0
     for group in groups:
         span = slice(start, start := start + sum(part.rows for part in group.parts))
@@ -187,8 +185,8 @@ def divide(groups: list[Group], purpose: Purpose, champion: Stored | None) -> Di
         np.bincount(roles[clicks == 1], minlength=4).tolist(),
         by_time,
         window,
-        remembered(roles == TRAIN),
-        remembered(kept),
+        trained,
+        learnt.extend(trained, identity[roles > TRAIN]),
         reading,
     )
 

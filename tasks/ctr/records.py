@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal
 
-from nightmill.storage.artifacts import Artifact
+from nightmill.storage.references import Artifact
 from nightmill.tasks.codec import Codec
 
 Kind = Literal["category", "number", "date", "time", "clock", "list", "text"]

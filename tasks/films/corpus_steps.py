@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading import layout
 from nightmill.storage.reading.record import Reading
 from nightmill.storage.reading.source import File, Table
+from nightmill.storage.references import Artifact
 from nightmill.tasks.context import artifacts, log
 from nightmill.tasks.films import corpus, text
 from nightmill.tasks.films.text import Filters

@@ -7,7 +7,7 @@ from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
-from nightmill.storage.artifacts import Artifact
+from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Model
 from nightmill.tasks.context import progress
 from nightmill.tasks.films import lstm_steps, neighbour_steps, steps

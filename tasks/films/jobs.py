@@ -21,7 +21,7 @@ from nightmill.tasks.films import (
 from nightmill.tasks.films.lstm_steps import SUMMARISER, Network, Schooling
 from nightmill.tasks.films.text import Filters
 from nightmill.tasks.flow import gather, job
-from nightmill.tasks.outcome import Outcome
+from nightmill.tasks.outcome import Outcome, Rows
 from nightmill.tasks.params import ColumnOf, GpuQueue, ModelVersion, Promote, Seed, about
 
 # Each encoder's family in the registry.
@@ -221,4 +221,10 @@ async def similar(
     if description.trained:
         metrics = {"films": films, "loss": description.curve[-1][1]}
         model = NewModel(family, description.trained, metrics, promote=True)
-    return Outcome(result, {"film_neighbours": graded.rows}, model, report, [found.reading])
+    return Outcome(
+        result,
+        {"film_neighbours": Rows(graded.rows, built_in=True)},
+        model,
+        report,
+        [found.reading],
+    )

@@ -9,8 +9,8 @@ from itertools import chain, islice
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
+from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Contest
 from nightmill.tasks.context import artifacts, champion, log, metric
 from nightmill.tasks.films import text

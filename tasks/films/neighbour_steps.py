@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
+from nightmill.storage.references import Artifact
 from nightmill.tasks.context import artifacts
 from nightmill.tasks.films import catalogue, grades
 from nightmill.tasks.films.grades import GRADES, METRICS, Scale

@@ -6,10 +6,10 @@ from collections import Counter
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any
 
-from nightmill.storage.artifacts import Artifact
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.record import Reading
 from nightmill.storage.reading.source import File, Table
+from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Model
 from nightmill.tasks.context import artifacts, champion, find_model, metric
 from nightmill.tasks.films import catalogue, text

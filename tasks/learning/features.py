@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nightmill.storage.reading.layout import folded
+from nightmill.storage.reading.cells import folded
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.tasks.learning.folds import Hashes, identities
 

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
-from nightmill.storage.artifacts import Artifact, Artifacts
+from nightmill.storage.artifacts import Artifacts
 from nightmill.storage.reading import layout
 from nightmill.storage.reading.record import Part, Reading
 from nightmill.storage.reading.source import Table
+from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Model
 from nightmill.tasks.codec import Codec
 from nightmill.tasks.context import artifacts, find_model, progress, read_batches

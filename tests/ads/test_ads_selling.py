@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import support
 from nightmill import DataError, JobFailed
 from nightmill.scheduler import schedules
 from nightmill.tasks import params
@@ -34,8 +35,7 @@ def reserves(job):
 
 
 def query(client, sql):
-    with client.store.db.read() as session:
-        return [tuple(row) for row in session.all(sql)]
+    return support.sql(client, sql)
 
 
 def test_the_best_slot_takes_the_highest_price_and_each_is_explained(client):

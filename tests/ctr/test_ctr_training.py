@@ -4,8 +4,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from nightmill.client import JobFailed
+from nightmill.storage import cleanup
 from nightmill.storage.errors import DataError
 from nightmill.tasks.ctr import demo, learners, preparing, searching
+from support import age_artifacts
 
 LOG = demo.impressions(4000)
 LATER = demo.impressions(3000, 1, 14, 2)
@@ -196,6 +198,25 @@ def test_an_update_waits_on_a_small_one_class_or_already_learnt_batch(client):
         assert result["waiting"]
     assert result["reading"][0]["dropped"] == {"already learnt by the champion": len(LOG)}
     assert len(client.models.list()) == 1
+
+
+def test_each_update_stores_only_its_own_rows_identities(client):
+    def stored():
+        return sum(path.stat().st_size for path in client.store.settings.home.glob("artifacts/*/*"))
+
+    train(client)
+    sizes, nights = (
+        [stored()],
+        [demo.impressions(3000, night, 13 + night, 1) for night in range(1, 6)],
+    )
+    for batch in nights:
+        update(client, batch, promote=True)
+        sizes.append(stored())
+    growth = np.diff(sizes)
+    assert growth[-1] < growth[0] + 8 * 3000
+    age_artifacts(client.store.settings.home)
+    cleanup.collect(client.store, days=0)
+    assert update(client, nights[1])["rows"] == 0
 
 
 def test_the_demo_runs_on_real_workers(mill):

@@ -33,8 +33,8 @@ def train(client, pairs, **options):
 def weights(client, job):
     from nightmill.storage import registry
 
-    with client.store.db.read() as session:
-        model = registry.find(session, "films", "default", job.result["model"]["version"])
+    with client.store.db.read() as connection:
+        model = registry.find(connection, "films", "default", job.result["model"]["version"])
     return model.payload["weights"]
 
 

@@ -25,6 +25,9 @@ document.getElementById("submission")?.addEventListener("submit", async (event) 
   if (job) location.assign(`/jobs/${job.id}`);
 });
 
+// A page that Back restores from memory may be stale, or from before logging out.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
 async function refresh(last) {
   const live = document.querySelector("[data-live]");
   if (!live) return;

@@ -3,8 +3,6 @@
 import sqlalchemy as sa
 from alembic import op
 
-from nightmill.storage.results import latest_view
-
 revision = "0001"
 down_revision = None
 
@@ -387,4 +385,13 @@ def upgrade() -> None:
         "ctr_predictions",
         "ctr_factors",
     ):
-        op.execute(latest_view(table))
+        by_cycle = "AND t.cycle = o.cycle" if table.startswith("slot_") else ""
+        op.execute(
+            f"""CREATE VIEW latest_{table} AS
+                SELECT t.* FROM outputs o JOIN "{table}" t ON t.job_id = o.job_id {by_cycle}
+                WHERE o.table_name = '{table}' AND NOT EXISTS (
+                    SELECT 1 FROM outputs newer
+                    WHERE newer.table_name = o.table_name AND newer.name = o.name
+                      AND newer.cycle = o.cycle AND newer.as_of >= o.as_of
+                      AND (newer.as_of > o.as_of OR newer.id > o.id))"""
+        )

@@ -1,0 +1,92 @@
+"""Removes jobs, rows and models, only at the user's word or by their `[retention]`."""
+
+from typing import Self
+
+import sqlalchemy as sa
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from nightmill.storage import registry
+from nightmill.storage.database import Database
+from nightmill.storage.errors import DataError
+from nightmill.storage.ledger.jobs import ENDED, lock, log
+from nightmill.storage.results import outputs as written
+from nightmill.storage.schema import chunks, jobs, logs, metrics, models, outputs
+from nightmill.storage.settings import Settings
+from nightmill.storage.statements import NOW
+
+DAY = 86_400
+
+
+class Retention(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    rows_days: float | None = Field(None, ge=0)
+    model_versions: int | None = Field(None, ge=0)
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        try:
+            return cls.model_validate(settings.read_config().get("retention", {}))
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, p['loc']))}: {p['msg']}." for p in error.errors())
+            raise DataError(
+                f"[retention] takes rows_days and model_versions. {' '.join(problems)}"
+            ) from None
+
+
+def delete_job(db: Database, job_id: str) -> None:
+    """With its rows, log and chunks. The next `gc` removes its files."""
+    with db.write() as connection:
+        if (state := lock(connection, job_id).state) not in ENDED:
+            raise DataError(f"Job {job_id} is {state}. Cancel it first.")
+        is_running = (chunks.c.job_id == job_id) & (chunks.c.state == "running")
+        if connection.scalar(sa.select(sa.exists().where(is_running, chunks.c.deadline > NOW))):
+            raise DataError(f"A chunk of job {job_id} is still being stopped. Try again shortly.")
+        if model := connection.execute(sa.select(models).where(models.c.job_id == job_id)).first():
+            command = registry.promote_command(model.family, model.name, model.version)
+            raise DataError(
+                f"Job {job_id} trained version {model.version} of {model.family}/{model.name}. "
+                f"Delete that first: {command.replace('promote', 'delete', 1)}"
+            )
+        tables = sa.select(outputs.c.table_name).where(outputs.c.job_id == job_id).distinct()
+        for table in connection.scalars(tables).all():
+            written.remove(connection, job_id, table)
+        for records in (chunks, logs, metrics):
+            connection.execute(sa.delete(records).where(records.c.job_id == job_id))
+        connection.execute(sa.update(jobs).where(jobs.c.after_job == job_id).values(after_job=None))
+        connection.execute(sa.delete(jobs).where(jobs.c.id == job_id))
+
+
+def expire_rows(db: Database, days: float, dry_run: bool) -> int:
+    """Of jobs that ended longer ago. The newest rows of each table and name always stay."""
+    newer = outputs.alias().c
+    is_replaced = sa.exists().where(
+        newer.table_name == outputs.c.table_name,
+        newer.name == outputs.c.name,
+        newer.job_id != outputs.c.job_id,
+        sa.tuple_(newer.as_of, newer.id) > sa.tuple_(outputs.c.as_of, outputs.c.id),
+    )
+    run = outputs.c.job_id, outputs.c.table_name
+    old = sa.select(*run, sa.func.sum(outputs.c.row_count)).join(jobs).group_by(*run)
+    with db.read() as connection:
+        found = connection.execute(
+            old.where(jobs.c.finished_at < NOW - days * DAY, is_replaced)
+        ).all()
+    for job_id, table, _ in () if dry_run else found:  # one at a time, so that nobody waits long
+        with db.write() as connection:
+            if count := written.remove(connection, job_id, table):
+                log(connection, job_id, f"[retention] removed its {count:,} rows from {table}")
+    return sum(int(count) for *_, count in found)
+
+
+def expire_models(db: Database, keep: int, dry_run: bool) -> int:
+    with db.read() as connection:
+        names = connection.execute(sa.select(models.c.family, models.c.name).distinct()).all()
+    count = 0
+    for family, name in names:
+        with db.write() as connection:
+            for version in registry.surplus(connection, family, name, keep):
+                count += 1
+                if not dry_run:
+                    registry.delete(connection, family, name, version)
+    return count

@@ -1,0 +1,302 @@
+"""An attempt at a chunk: claimed, and then committed, failed or handed back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from nightmill.storage import dispatch
+from nightmill.storage.database import Database
+from nightmill.storage.dispatch import IS_IN_FLIGHT, Held, Message
+from nightmill.storage.ledger.jobs import (
+    ENDED,
+    IS_THE_JOB,
+    LOCKED,
+    LockedJob,
+    NewChunk,
+    add_chunks,
+    end,
+    lock,
+    log,
+    storable,
+)
+from nightmill.storage.schema import chunks, jobs, logs, metrics
+from nightmill.storage.statements import NOW, ONE, Query, Statement, columns, given, is_one_of
+
+_LONGEST_BACK_OFF = 300
+
+
+class Refused(Exception):
+    """The attempt is no longer the caller's, or its job has ended."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    """The process that claims chunks."""
+
+    worker: str
+    pid: int
+    lease: float
+
+
+@dataclass
+class Notes:
+    """What an attempt logged and measured."""
+
+    logs: list[tuple[float, str, str]] = field(default_factory=list)
+    metrics: list[tuple[str, float, float | None]] = field(default_factory=list)
+
+
+class Claim(NamedTuple):
+    id: int
+    attempt: int
+    job_id: str
+    step: str
+    arguments: str
+    barrier: str | None
+    route: str
+    retries: int  # of its job
+
+
+class _Overdue(NamedTuple):
+    id: int
+    attempt: int
+    job_id: str
+    step: str
+    worker: str | None
+    state: str
+
+
+Attempt = Claim | Held | _Overdue
+
+_IS_RUNNING = is_one_of(chunks.c.state, "running")
+_IS_THE_ATTEMPT = (chunks.c.id == given("of_chunk")) & (chunks.c.attempt == given("of_attempt"))
+_IS_MINE = _IS_THE_ATTEMPT & _IS_RUNNING
+_IS_OPEN_JOB = IS_THE_JOB & is_one_of(jobs.c.state, "queued", "running")
+_HOLD = {
+    "state": "running",
+    "worker": given("by"),
+    "pid": given("by_pid"),
+    "started_at": NOW,
+    "deadline": NOW + given("lease", sa.Double),
+}
+_STARTED = {"started_at": sa.func.coalesce(jobs.c.started_at, NOW)}
+_CHANGE_MINE = Statement(sa.update(chunks).where(_IS_MINE))
+
+
+def _identity(attempt: Attempt) -> dict[str, int]:
+    return {"of_chunk": attempt.id, "of_attempt": attempt.attempt}
+
+
+def _held(holder: Holder) -> dict[str, object]:
+    return {"by": holder.worker, "by_pid": holder.pid, "lease": holder.lease}
+
+
+_CLAIM = Query(
+    Claim,
+    sa.update(chunks)
+    .where(
+        chunks.c.id == given("of_chunk"),
+        is_one_of(chunks.c.state, "sent", "waiting")
+        # This repeats a claim whose answer was lost on the way back.
+        | _IS_RUNNING & (chunks.c.worker == given("by")) & (chunks.c.pid == given("by_pid")),
+    )
+    .values(**_HOLD, attempt=chunks.c.attempt + ONE, route=given("on_route"))
+    .returning(*columns(Claim, chunks, retries=dispatch.of_job(jobs.c.retries))),
+)
+
+
+def claim(db: Database, chunk_id: int, route: str, holder: Holder) -> Claim | None:
+    with db.write(one_statement=True) as connection:
+        return _CLAIM.first(connection, of_chunk=chunk_id, on_route=route, **_held(holder))
+
+
+_COUNT_COMMIT = Query(
+    LockedJob,
+    sa.update(jobs)
+    .where(_IS_OPEN_JOB)
+    .values(commits=jobs.c.commits + ONE, chunks_done=jobs.c.chunks_done + ONE)
+    .returning(*LOCKED),
+)
+_other = chunks.alias("other")
+_STORE_RESULT = Query(
+    bool,
+    sa.update(chunks)
+    .where(_IS_MINE)
+    .values(state="succeeded", deadline=sa.null(), finished_at=NOW)
+    .returning(
+        sa.exists()
+        .where(_other.c.job_id == given("of_job"), _other.c.id != given("of_chunk"))
+        .where(_other.c.commit_number.is_(None), _other.c.barrier == given("of_barrier"))
+    ),
+)
+_CLAIM_FLOW = Query(
+    int, sa.insert(chunks).values(**_HOLD, turn=0, attempt=1).returning(chunks.c.id)
+)
+
+
+def commit(
+    db: Database, chunk: Claim, holder: Holder, result: str, code_version: str, notes: Notes
+) -> tuple[Claim | None, Sequence[Message]]:
+    """Stores a result. Gives the claim to advance the flow, or else the chunks to send next."""
+    with db.write() as connection:
+        job = _COUNT_COMMIT.first(connection, of_job=chunk.job_id)
+        others_left = job and _STORE_RESULT.first(
+            connection,
+            **_identity(chunk),
+            of_job=job.id,
+            of_barrier=chunk.barrier,
+            result=result,
+            commit_number=job.commits,
+            code_version=code_version,
+        )
+        if job is None or others_left is None:
+            raise Refused
+        _keep(connection, job.id, notes)
+        if others_left:
+            return None, dispatch.take(connection, chunk.route)
+        flow = NewChunk(queue=job.queue)
+        place = {"job_id": job.id, "rank": -job.priority, "route": chunk.route}
+        flow_id = _CLAIM_FLOW.one(connection, **vars(flow), **_held(holder), **place)
+        return chunk._replace(id=flow_id, attempt=1, step=flow.step, retries=job.retries), ()
+
+
+_DROP_MINE = Statement(sa.delete(chunks).where(_IS_MINE))
+_MOVE_ON = Statement(
+    sa.update(jobs)
+    .where(IS_THE_JOB)
+    .values(**_STARTED, state="running", chunks_total=jobs.c.chunks_total + given("added"))
+)
+_FINISH = Statement(sa.update(jobs).where(IS_THE_JOB).values(**_STARTED, progress=1, stage=None))
+
+
+def _close_flow(connection: sa.Connection, flow: Claim) -> LockedJob:
+    job = lock(connection, flow.job_id)
+    if job.state in ENDED or not _DROP_MINE.run(connection, **_identity(flow)):
+        raise Refused
+    return job
+
+
+def extend(
+    db: Database, flow: Claim, wanted: Sequence[NewChunk], progress: tuple[float | None, str | None]
+) -> Sequence[Message]:
+    """Adds the chunks that a flow now awaits. Gives the chunks to send next."""
+    share, stage = progress
+    with db.write() as connection:
+        job = _close_flow(connection, flow)
+        if stage and stage != job.stage:
+            log(connection, job.id, f"Stage: {stage}")
+        added = add_chunks(connection, job, wanted)
+        _MOVE_ON.run(connection, of_job=job.id, added=added, progress=share, stage=stage)
+        return dispatch.take(connection, flow.route)
+
+
+def succeed(
+    db: Database, flow: Claim, publish: Callable[[sa.Connection], tuple[str, str | None]]
+) -> Sequence[Message]:
+    """Ends a job together with what `publish` writes. It returns the result and the report."""
+    with db.write() as connection:
+        # Rows first: a long load must not hold the locks that renewing leases needs.
+        result, report = publish(connection)
+        _close_flow(connection, flow)
+        _FINISH.run(connection, of_job=flow.job_id, result=result, report=report)
+        end(connection, flow.job_id, "succeeded")
+        return dispatch.take(connection, flow.route)
+
+
+_COUNT_FAILURE = Query(
+    lambda failures, most: (int(failures), int(most)),
+    sa.update(chunks)
+    .where(_IS_MINE)
+    .values(failures=chunks.c.failures + ONE, finished_at=NOW)
+    .returning(chunks.c.failures, chunks.c.max_failures),
+)
+_BACK_OFF = Statement(
+    sa.update(chunks)
+    .where(_IS_MINE)
+    .values(state="delayed", deadline=NOW + given("delay", sa.Double))
+)
+
+
+def fail(
+    connection: sa.Connection,
+    chunk: Attempt,
+    error: str,
+    final: bool = False,
+    notes: Notes | None = None,
+) -> bool:
+    """Ends an attempt: the chunk backs off or, at its cap, fails its job. False if too late."""
+    job, error = lock(connection, chunk.job_id), storable(error)
+    if not (counted := _COUNT_FAILURE.first(connection, **_identity(chunk), error=error)):
+        return False
+    failures, most = counted
+    _keep(connection, job.id, Notes(notes.logs if notes else []))
+    if job.state in ENDED:
+        _CHANGE_MINE.run(connection, **_identity(chunk), state="cancelled", deadline=None)
+    elif failures < most and not final:
+        delay = min(2 ** (failures - 1), _LONGEST_BACK_OFF)
+        _BACK_OFF.run(connection, **_identity(chunk), delay=delay)
+        log(connection, job.id, f"{chunk.step}: {error} (trying again in {delay} s)", "warning")
+    else:
+        _CHANGE_MINE.run(connection, **_identity(chunk), state="failed", deadline=None)
+        tries = f"{failures} attempt{'s' if failures > 1 else ''}"
+        reason = error if final else f"{chunk.step} failed after {tries}: {error}"
+        end(connection, job.id, "failed", reason)
+    return True
+
+
+def release(db: Database, worker: str, pid: int | None = None) -> None:
+    """Hands back the chunks of a worker, or of one of its processes, with no failure counted."""
+    with db.read() as connection:
+        held = dispatch.held_by(connection, worker)
+    for chunk in held:
+        if pid in (None, chunk.pid):
+            with db.write() as connection:
+                state = "cancelled" if lock(connection, chunk.job_id).state in ENDED else "waiting"
+                _CHANGE_MINE.run(connection, **_identity(chunk), state=state, deadline=None)
+
+
+_IS_OVERDUE = IS_IN_FLIGHT & (
+    (chunks.c.deadline < NOW)
+    | is_one_of(chunks.c.state, "delayed") & (chunks.c.job_id == given("hurried"))
+)
+_overdue = sa.select(*columns(_Overdue, chunks)).where(_IS_OVERDUE)
+_OVERDUE = Query(_Overdue, _overdue)
+_STILL_OVERDUE = Query(_Overdue, _overdue.where(_IS_THE_ATTEMPT))
+_BACK_IN_LINE = Statement(
+    sa.update(chunks).where(_IS_THE_ATTEMPT, _IS_OVERDUE).values(state="waiting", deadline=None)
+)
+
+
+def sweep(db: Database, without_back_off: str = "") -> None:
+    """Puts back in line the chunks whose message is lost, lease has lapsed or back-off is over."""
+    with db.read() as connection:
+        overdue = _OVERDUE.all(connection, hurried=without_back_off)
+    for found in overdue:
+        values = {**_identity(found), "hurried": without_back_off}
+        with db.write() as connection:
+            lock(connection, found.job_id)
+            chunk = _STILL_OVERDUE.first(connection, **values)
+            if chunk and chunk.state == "running":
+                fail(connection, chunk, f"Worker {chunk.worker} stopped answering.")
+            elif chunk:
+                _BACK_IN_LINE.run(connection, **values)
+
+
+_KEEP_LOGS = Statement(sa.insert(logs).inline())
+_KEEP_METRICS = Statement(lambda insert: insert(metrics).on_conflict_do_nothing())
+
+
+def _keep(connection: sa.Connection, job_id: str, notes: Notes) -> None:
+    _KEEP_LOGS.run_many(
+        connection,
+        [
+            {"job_id": job_id, "at": at, "level": level, "message": storable(message)}
+            for at, level, message in notes.logs
+        ],
+    )
+    _KEEP_METRICS.run_many(
+        connection,
+        [{"job_id": job_id, "series": s, "x": x, "value": value} for s, x, value in notes.metrics],
+    )

@@ -1,0 +1,200 @@
+"""A job's life: submitted, given chunks, ended, and perhaps retried."""
+
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from nightmill.storage import dispatch
+from nightmill.storage.database import Database
+from nightmill.storage.errors import DataError, NotFound
+from nightmill.storage.references import REFERENCE
+from nightmill.storage.schema import chunks, jobs, logs
+from nightmill.storage.statements import NOW, Query, Statement, columns, given, is_one_of
+from nightmill.storage.urls import without_passwords
+
+FLOW = "flow"
+ENDED = ("succeeded", "failed", "cancelled")
+
+
+@dataclass(frozen=True)
+class NewJob:
+    job: str
+    params: str
+    code_version: str  # empty for a job that was refused
+    name: str = "default"
+    queue: str = "default"
+    priority: int = 0
+    idempotency_key: str | None = None
+    schedule: str | None = None
+    after_job: str | None = None
+    needs_success: bool = False
+    as_of: float | None = None
+    next_due: float | None = None
+    timezone: str = "UTC"
+
+
+@dataclass(frozen=True)
+class NewChunk:
+    key: str | None = None
+    step: str = FLOW
+    arguments: str = "{}"
+    barrier: str | None = None
+    queue: str | None = None
+    max_failures: int = 4
+    time_limit: float = 3600
+
+
+class LockedJob(NamedTuple):
+    id: str
+    state: str
+    queue: str
+    priority: int
+    commits: int
+    retries: int
+    stage: str | None
+    error: str | None
+    code_version: str
+    after_job: str | None
+    needs_success: bool
+
+
+LOCKED = columns(LockedJob, jobs)
+IS_THE_JOB = jobs.c.id == given("of_job")
+_LOCK = Query(LockedJob, sa.select(*LOCKED).where(IS_THE_JOB).with_for_update(key_share=True))
+_SUBMIT = Query(
+    LockedJob,
+    lambda insert: (
+        insert(jobs)
+        .values(state="queued", submitted_at=NOW)
+        .values(as_of=sa.func.coalesce(given("due", sa.Double), NOW))
+        .on_conflict_do_nothing(index_elements=["idempotency_key"])
+        .returning(*LOCKED)
+    ),
+)
+_ADD = Statement(
+    lambda insert: (
+        insert(chunks)
+        .values(state="waiting")
+        .on_conflict_do_nothing(index_elements=["job_id", "key"])
+    )
+)
+_LOG = Statement(sa.insert(logs).inline().values(at=NOW))
+_END = Query(
+    LockedJob,
+    sa.update(jobs).where(IS_THE_JOB).values(finished_at=NOW, notify_at=NOW).returning(*LOCKED),
+)
+# Running chunks stay so until their worker has stopped the process.
+_CANCEL_CHUNKS = Statement(
+    sa.update(chunks)
+    .where(chunks.c.job_id == given("of_job"), chunks.c.commit_number.is_(None))
+    .where(is_one_of(chunks.c.state, "waiting", "sent", "delayed"))
+    .values(state="cancelled", deadline=None)
+)
+_FOLLOWERS = Query(
+    LockedJob,
+    sa.select(*LOCKED).where(jobs.c.after_job == given("ahead"), is_one_of(jobs.c.state, "queued")),
+)
+# It sets the columns that it is given.
+_CHANGE_JOB = Statement(sa.update(jobs).where(IS_THE_JOB))
+
+
+def submit(connection: sa.Connection, new: NewJob, refusal: str | None = None) -> str:
+    """Gives the id, or that of the job with the same key. With `refusal` the job fails at once."""
+    ahead = lock(connection, new.after_job) if new.after_job else None
+    values = vars(new) | {"id": secrets.token_hex(6)}
+    job = _SUBMIT.first(connection, due=values.pop("as_of"), **values)
+    if job is None:
+        same_key = sa.select(jobs.c.id).where(jobs.c.idempotency_key == new.idempotency_key)
+        return str(connection.scalar(same_key))
+    log(connection, job.id, "Submitted")
+    if refusal:
+        end(connection, job.id, "failed", refusal)
+    elif ahead is None or ahead.state in ENDED:
+        _start(connection, job, ahead)
+    return job.id
+
+
+def cancel(db: Database, job_id: str) -> None:
+    with db.write() as connection:
+        state = lock(connection, job_id).state
+        if state in ("succeeded", "failed"):
+            raise DataError(f"Job {job_id} has already {state}.")
+        if state != "cancelled":
+            end(connection, job_id, "cancelled", "Cancelled on request.")
+
+
+def retry(db: Database, job_id: str) -> None:
+    """Runs a failed or cancelled job again, keeping its finished chunks."""
+    with db.write() as connection:
+        job = lock(connection, job_id)
+        if job.state not in ("failed", "cancelled"):
+            raise DataError(f"Job {job_id} is {job.state}; only a failed or cancelled one retries.")
+        if not job.code_version:
+            raise DataError(
+                f"Job {job_id} was refused at its due time, so it has no input to work on. "
+                "Mend the cause, then use `nightmill schedules backfill` or `run`."
+            )
+        is_ours = chunks.c.job_id == job_id
+        # An error that names an artifact found it damaged: forget the chunks that made it.
+        makers = map(chunks.c.result.contains, REFERENCE.findall(job.error or ""))
+        is_spoilt = sa.or_(is_one_of(chunks.c.state, "failed", "cancelled"), *makers)
+        connection.execute(sa.delete(chunks).where(is_ours, is_spoilt))
+        counts = sa.select(sa.func.count(chunks.c.key), sa.func.count(chunks.c.commit_number))
+        total, done = connection.execute(counts.where(is_ours)).one()
+        connection.execute(
+            sa.update(jobs)
+            .where(jobs.c.id == job_id)
+            .values(dict.fromkeys(("error", "finished_at", "notify_at", "after_job")))
+            .values(state="queued", notify_tries=0, retries=jobs.c.retries + 1)
+            .values(chunks_total=total, chunks_done=done)
+        )
+        log(connection, job_id, "Retrying; finished chunks are kept")
+        add_chunks(connection, job, [NewChunk()])
+
+
+def log(connection: sa.Connection, job_id: str, message: str, level: str = "info") -> None:
+    _LOG.run(connection, job_id=job_id, level=level, message=storable(message))
+
+
+def storable(text: str) -> str:
+    return without_passwords(text).replace("\0", "").encode(errors="replace").decode()
+
+
+def lock(connection: sa.Connection, job_id: str) -> LockedJob:
+    if (job := _LOCK.first(connection, of_job=job_id)) is None:
+        raise NotFound(f"Job {job_id} has been deleted.")
+    return job
+
+
+def add_chunks(connection: sa.Connection, job: LockedJob, wanted: Iterable[NewChunk]) -> int:
+    turns = dispatch.Turns(connection, -job.priority, is_new_job=job.commits == 0)
+    rows = []
+    for chunk in wanted:
+        queue = chunk.queue or job.queue
+        place = {"queue": queue, "rank": -job.priority, "turn": turns.next(queue)}
+        rows.append(vars(chunk) | place | {"job_id": job.id})
+    return _ADD.run_many(connection, rows)
+
+
+def _start(connection: sa.Connection, job: LockedJob, ahead: LockedJob | None) -> None:
+    if ahead and job.needs_success and ahead.state != "succeeded":
+        end(connection, job.id, "cancelled", f"Job {ahead.id}, which comes first, did not succeed.")
+    else:
+        add_chunks(connection, job, [NewChunk()])
+
+
+def end(connection: sa.Connection, job_id: str, state: str, error: str | None = None) -> None:
+    job = _END.one(connection, of_job=job_id, state=state, error=error and storable(error))
+    _CANCEL_CHUNKS.run(connection, of_job=job_id)
+    level = "error" if state == "failed" else "info"
+    log(connection, job_id, state.capitalize() + (f": {error}" if error else ""), level)
+    ahead = lock(connection, job.after_job) if job.after_job and state != "succeeded" else None
+    for follower in _FOLLOWERS.all(connection, ahead=job_id):
+        if ahead and ahead.state not in ENDED and not follower.needs_success:
+            # This job left the line before its turn; the next still waits for the one ahead.
+            _CHANGE_JOB.run(connection, of_job=follower.id, after_job=ahead.id)
+        else:
+            _start(connection, follower, job)

@@ -1,0 +1,90 @@
+"""Format 2: the database's identity, logins, what a run gave a table and what a model is for."""
+
+import json
+import secrets
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    installation = op.create_table(
+        "nightmill_installation", sa.Column("id", sa.Text(), primary_key=True)
+    )
+    op.bulk_insert(installation, [{"id": secrets.token_hex(8)}])
+    op.create_table(
+        "nightmill_logins",
+        sa.Column("digest", sa.Text(), primary_key=True),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+    )
+    op.create_table(
+        "nightmill_artifact_contents",
+        sa.Column("artifact", sa.Text(), primary_key=True),
+        sa.Column("refers_to", sa.Text(), nullable=False),
+    )
+    op.create_table(
+        "nightmill_deleted_models",
+        sa.Column("family", sa.Text(), primary_key=True),
+        sa.Column("name", sa.Text(), primary_key=True),
+        sa.Column("version", sa.Integer(), primary_key=True, autoincrement=False),
+    )
+    op.add_column("outputs", sa.Column("column_kinds", sa.Text()))
+    op.add_column("outputs", sa.Column("partition_by", sa.Text()))
+    op.execute(
+        """UPDATE outputs SET partition_by = 'cycle'
+           WHERE table_name IN ('slot_prices', 'slot_awards', 'slot_bids')"""
+    )
+    if op.get_bind().dialect.name == "sqlite":
+        _record_stray_kinds(op.get_bind())
+    _describe_models(op.get_bind())
+
+
+def _describe_models(connection: sa.Connection) -> None:
+    added: list[tuple[str, Any, str]] = [
+        ("target", sa.Text(), "''"),
+        ("input_columns", sa.Text(), "'[]'"),
+        ("as_of", sa.Double(), "0"),
+        ("has_reigned", sa.Boolean(), "false"),
+    ]
+    for name, kind, default in added:
+        op.add_column(
+            "models", sa.Column(name, kind, nullable=False, server_default=sa.text(default))
+        )
+    op.add_column("models", sa.Column("contest", sa.Text()))
+    update = """UPDATE models SET target = :target, input_columns = :columns,
+                    has_reigned = reign IS NOT NULL,
+                    as_of = (SELECT as_of FROM jobs WHERE id = job_id)
+                WHERE job_id = :job"""
+    stored = sa.text("SELECT family, job_id, params, payload FROM models")
+    for family, job_id, params, payload in connection.execute(stored).all():
+        model = json.loads(payload)
+        model, target = model if isinstance(model, dict) else {}, ""
+        if family == "cars":
+            target = model["target"]
+        elif family == "ctr":
+            target = model["log"]["label"]
+        elif family == "ads":
+            target = ", ".join(sorted(json.loads(params)["label"]))
+        columns = json.dumps(model.get("columns", []))
+        connection.execute(sa.text(update), {"target": target, "columns": columns, "job": job_id})
+
+
+def _record_stray_kinds(connection: sa.Connection) -> None:
+    """Format 1 let SQLite hold values of another type than their column's."""
+    outputs = "SELECT id, job_id, table_name, column_names FROM outputs"
+    for output, job_id, table, names in connection.exec_driver_sql(outputs).all():
+        if not connection.dialect.has_table(connection, table):  # the user has dropped it
+            continue
+        quoted = ['"' + name.replace('"', '""') + '"' for name in json.loads(names)]
+        types = ", ".join(f"group_concat(DISTINCT typeof({name}))" for name in quoted)
+        query = f'SELECT {types} FROM "{table}" WHERE job_id = ?'
+        kinds = []
+        for listed in connection.exec_driver_sql(query, (job_id,)).one():
+            stored = {"blob": "binary", "text": "text", "real": "float"}
+            kinds.append(next((stored[one] for one in stored if one in (listed or "")), None))
+        update = "UPDATE outputs SET column_kinds = ? WHERE id = ?"
+        connection.exec_driver_sql(update, (json.dumps(kinds), output))

@@ -1,0 +1,28 @@
+"""The identities of the rows that a model has learnt, as a chain to which each update adds a link.
+
+A link is JSON that names its own rows and the link before. Format 1 has one array in its place.
+"""
+
+import json
+
+import numpy as np
+import safetensors.numpy
+
+from nightmill.storage.references import Artifact
+from nightmill.tasks.context import artifacts
+from nightmill.tasks.learning.folds import Hashes
+
+
+def extend(chain: Artifact | None, rows: Hashes) -> Artifact:
+    return artifacts().put_json({"rows": artifacts().put_arrays({"rows": rows}), "before": chain})
+
+
+def newest(chain: Artifact | None, most: int) -> Hashes:
+    found = [np.empty(0, np.uint64)]
+    while chain and sum(map(len, found)) < most:
+        stored = artifacts().get_bytes(chain)
+        link = json.loads(stored) if stored.startswith(b'{"rows"') else None
+        arrays = artifacts().get_arrays(link["rows"]) if link else safetensors.numpy.load(stored)
+        found.append(arrays["rows"])
+        chain = link and link["before"]
+    return np.concatenate(found[::-1])[-most:]

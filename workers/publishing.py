@@ -1,0 +1,45 @@
+"""Ends a job together with its rows, its model and its result."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from nightmill.storage import registry
+from nightmill.storage.dispatch import Message
+from nightmill.storage.history import StoredJob
+from nightmill.storage.ledger import attempts
+from nightmill.storage.store import Store
+from nightmill.tasks.codec import Codec, to_json
+from nightmill.tasks.outcome import Outcome, Rows, stored_report
+
+
+def publish(
+    store: Store, claim: attempts.Claim, job: StoredJob, outcome: Outcome
+) -> Sequence[Message]:
+    loads = []
+    for table, given in outcome.tables.items():
+        from nightmill.storage.results.loading import Load  # Arrow, which many jobs do without
+
+        rows = given if isinstance(given, Rows) else Rows(given)
+        parts = map(store.artifacts.get_arrow, rows.parts)
+        loads.append(Load(table, parts, rows.partition_by, rows.partition, rows.built_in))
+    loads.sort(key=lambda load: load.table)  # so that two jobs take their locks in one order
+    for load in loads:
+        load.make_room(store.db)
+
+    def write(connection: sa.Connection) -> tuple[str, str | None]:
+        for load in loads:
+            load.write(connection, job)
+        added: dict[str, Any] = {"reading": outcome.reading} if outcome.reading else {}
+        if model := outcome.model:
+            payload, metrics = Codec(Any).dumps(model.payload), to_json(model.metrics)
+            added["model"] = registry.register(connection, job, model, payload, metrics)
+        result = outcome.result
+        if added:
+            plain = json.loads(to_json(result or {}))
+            result = (plain if isinstance(plain, dict) else {"value": plain}) | added
+        return to_json(result), to_json(stored_report(outcome.report)) if outcome.report else None
+
+    return attempts.succeed(store.db, claim, write)
