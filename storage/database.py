@@ -113,9 +113,17 @@ class Database:
             raise Unreachable(f"The database failed: {reason}") from None
 
     @contextmanager
-    def write(self, one_statement: bool = False) -> Iterator[sa.Connection]:
-        """A transaction. A single statement is one already, which saves two round trips."""
+    def write(
+        self, one_statement: bool = False, repeatable: bool = False
+    ) -> Iterator[sa.Connection]:
+        """A transaction. A single statement is one already, which saves two round trips.
+
+        SQLite does not wait for the disk over one that is `repeatable`: only a power cut can undo
+        it, and that also ends every process which knew of it.
+        """
         with self._writers_turn(), self.read() as connection:
+            if self.file:
+                driver(connection).execute(f"PRAGMA synchronous = {1 if repeatable else 2}")
             if not one_statement:
                 begin = "BEGIN IMMEDIATE" if self.file else connection.info.get("begin", "BEGIN")
                 driver(connection).execute(begin)

@@ -41,10 +41,7 @@ def sqlite(path: Path, lock_seconds: float) -> sa.Engine:
         )
         connection.create_function("nightmill_now", 0, time.time)
         connection.create_function("greatest", 2, max, deterministic=True)
-        connection.executescript(
-            "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; "
-            "PRAGMA journal_size_limit = 67108864"
-        )
+        connection.executescript("PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 67108864")
         return connection
 
     return sa.create_engine("sqlite://", creator=connect, **_POOL)

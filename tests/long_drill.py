@@ -99,8 +99,7 @@ class Faults:
     def kill_pool_process(self):
         with suppress(psutil.NoSuchProcess):
             for child in psutil.Process(self.rng.choice(self.workers).pid).children():
-                if "spawn_main" in " ".join(child.cmdline()):
-                    child.kill()
+                child.kill()
 
     def _replace_worker(self, stop):
         at = self.rng.randrange(2)

@@ -103,8 +103,7 @@ def test_crashing_hanging_and_cancelled_steps_stop_while_other_jobs_go_on(drill)
     until(lambda: is_gone(pid), 20)
     for idle in psutil.Process(worker.pid).children():
         with suppress(psutil.NoSuchProcess):
-            if "spawn_main" in " ".join(idle.cmdline()):
-                idle.kill()
+            idle.kill()
     drill.gate.touch()
     assert squares(cancelled.retry()) == [0]
 

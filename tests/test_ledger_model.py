@@ -56,7 +56,9 @@ def test_the_ledger_keeps_its_promises(any_client):
                     sent = self.flows[pick % 2].advance(claim, self.jobs[job.id], job)
                 else:
                     result = STEPS[claim.step].run(claim.arguments)
-                    flow, sent = attempts.commit(db, claim, holder, result, "v", attempts.Notes())
+                    flow, sent, _ = attempts.commit(
+                        db, claim, holder, result, "v", attempts.Notes()
+                    )
                     self.claims += [(flow, holder)] if flow else []
             except attempts.Refused:
                 attempts.release(db, "w", holder.pid)

@@ -53,7 +53,6 @@ def configure(celery: Celery, settings: Settings) -> Celery:
         task_default_queue="default",
         worker_prefetch_multiplier=1,
         worker_disable_prefetch=True,
-        worker_pool_start_method="spawn",  # a fork after a torch operation hangs
         worker_proc_alive_timeout=60,
         worker_lost_wait=0.5,
         worker_send_task_events=True,
@@ -70,8 +69,8 @@ def configure(celery: Celery, settings: Settings) -> Celery:
     return celery
 
 
-# Spawned pool processes find the app by importing this module. It connects to nothing here.
-app = Celery("nightmill", include=[__name__], loader="app")
+# It connects to nothing here.
+app = Celery("nightmill", loader="app")
 
 
 def send(celery: Celery, chunks: Sequence[Message]) -> None:

@@ -60,13 +60,22 @@ class Flows:
         self._store = store
         self._kept: dict[str, _Suspended] = {}
 
-    def advance(self, claim: attempts.Claim, kind: Job, job: StoredJob) -> Sequence[Message]:
+    def advance(
+        self,
+        claim: attempts.Claim,
+        kind: Job,
+        job: StoredJob,
+        newest: history.Finished | None = None,
+    ) -> Sequence[Message]:
         flow = self._kept.pop(job.id, None)  # it goes back only if this advance is committed
         if flow is None or flow.retries != claim.retries:
             replay = Replay(lambda: _whole_flow(kind, job.params), kind.flow.__module__)
             flow = _Suspended(replay, Context(self._store, job_info(job)), claim.retries)
-        with self._store.db.read() as connection:
-            finished = history.results_since(connection, job.id, flow.last_commit)
+        if newest and newest.commit_number == flow.last_commit + 1:
+            finished = [newest]
+        else:
+            with self._store.db.read() as connection:
+                finished = history.results_since(connection, job.id, flow.last_commit)
         with using(flow.context):
             calls = flow.replay.advance({chunk.key: chunk.result for chunk in finished})
         if flow.replay.done:

@@ -37,7 +37,7 @@ class Keeper(threading.Thread):
         super().__init__(daemon=True)
         self._db, self._settings = store.db, store.settings
         self._worker, self._routes, self._send, self._parent = worker, routes, send, parent
-        self._busy = threading.RLock()
+        self._awake, self._busy = threading.Lock(), threading.RLock()
         self._renewed_at = self._sweep_from = self._tidied_at = -float("inf")
 
     def run(self) -> None:
@@ -45,11 +45,19 @@ class Keeper(threading.Thread):
             if self._parent and os.getppid() != self._parent:
                 self.leave()
             try:
-                self._tick()
+                with self._awake:
+                    self._tick()
             except Exception as error:  # the database or the broker is away; it will be back
                 logger.warning("Waiting: %s", without_passwords(str(error)))
                 time.sleep(0.5)
             time.sleep(_TICK_SECONDS)
+
+    def pause(self) -> None:
+        self._awake.acquire()
+        self._db.close()
+
+    def resume(self) -> None:
+        self._awake.release()
 
     def _tick(self) -> None:
         lease = self._settings.lease_seconds

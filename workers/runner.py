@@ -38,11 +38,12 @@ class Runner:
             job = patiently(partial(self._job, claim.job_id))
             kind = self._kind(job)
             flow: Claim | None = claim
+            finished = None
             if claim.step != jobs.FLOW:
-                flow, to_send = self._run_step(claim, kind, job, notes)
+                flow, to_send, finished = self._run_step(claim, kind, job, notes)
             if flow is not None:
                 claim, notes = flow, attempts.Notes()
-                to_send = self._flows.advance(flow, kind, job)
+                to_send = self._flows.advance(flow, kind, job, finished)
         except attempts.Refused:
             patiently(lambda: attempts.release(self._db, self._holder.worker, self._holder.pid))
             return "too late to commit", ()
@@ -66,7 +67,7 @@ class Runner:
 
     def _run_step(
         self, claim: Claim, kind: Job, job: StoredJob, notes: attempts.Notes
-    ) -> tuple[Claim | None, Sequence[Message]]:
+    ) -> attempts.Committed:
         if claim.step not in STEPS:
             raise NightmillError(
                 f"Worker {self._holder.worker} has no step {claim.step}. If the code has changed, "

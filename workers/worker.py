@@ -1,11 +1,12 @@
 """Starts a Celery worker with its keeper. Run as a module, it is a temporary worker."""
 
+import gc
 import os
 import secrets
 import socket
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -42,6 +43,11 @@ class BatchingConsumer(Consumer):  # type: ignore[misc]
             self.event_dispatcher.flush()
 
 
+def _if_in(pid: int, action: Callable[[], object]) -> Callable[[], object]:
+    """Children inherit a fork's hooks, and steps fork too."""
+    return lambda: os.getpid() == pid and action()
+
+
 def serve(settings: Settings, routes: Sequence[str], parent: int | None = None) -> None:
     """With `parent`, the worker leaves when that process has gone."""
     os.environ.update(settings.environment() | ONE_THREAD | FEW_KERNELS)
@@ -49,6 +55,12 @@ def serve(settings: Settings, routes: Sequence[str], parent: int | None = None) 
     configure(app, settings)
     name = f"worker-{secrets.token_hex(3)}@{socket.gethostname()}"
     keeper = Keeper(store, name, routes, partial(send, app), parent)
+
+    # The pool is forked, which is safe only while this process runs no step and its other thread
+    # holds no lock or connection.
+    forking = partial(_if_in, os.getpid())
+    os.register_at_fork(before=forking(keeper.pause), after_in_parent=forking(keeper.resume))
+    gc.freeze()
 
     def start(**_: Any) -> None:
         keeper.start()

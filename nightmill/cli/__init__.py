@@ -1,5 +1,6 @@
 """The `nightmill` command. Each command's module is imported only when it runs."""
 
+import gc
 import os
 import sys
 
@@ -49,6 +50,7 @@ for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # or looking for garbage takes a sixth of the time to start
     tokens = sys.argv[1:]
     try:
         if tokens[:1] in (["run"], ["submit"]) and len(tokens) > 1 and tokens[1][:1] != "-":

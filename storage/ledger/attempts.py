@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from nightmill.storage import dispatch
 from nightmill.storage.database import Database
 from nightmill.storage.dispatch import IS_IN_FLIGHT, Held, Message
+from nightmill.storage.history import Finished
 from nightmill.storage.ledger.jobs import (
     ENDED,
     IS_THE_JOB,
@@ -53,10 +54,17 @@ class Claim(NamedTuple):
     attempt: int
     job_id: str
     step: str
+    key: str | None
     arguments: str
     barrier: str | None
     route: str
     retries: int  # of its job
+
+
+class Committed(NamedTuple):
+    flow: Claim | None  # to advance, if that was the last chunk which it waited for
+    to_send: Sequence[Message]
+    chunk: Finished
 
 
 class _Overdue(NamedTuple):
@@ -108,7 +116,7 @@ _CLAIM = Query(
 
 
 def claim(db: Database, chunk_id: int, route: str, holder: Holder) -> Claim | None:
-    with db.write(one_statement=True) as connection:
+    with db.write(one_statement=True, repeatable=True) as connection:
         return _CLAIM.first(connection, of_chunk=chunk_id, on_route=route, **_held(holder))
 
 
@@ -138,8 +146,7 @@ _CLAIM_FLOW = Query(
 
 def commit(
     db: Database, chunk: Claim, holder: Holder, result: str, code_version: str, notes: Notes
-) -> tuple[Claim | None, Sequence[Message]]:
-    """Stores a result. Gives the claim to advance the flow, or else the chunks to send next."""
+) -> Committed:
     with db.write() as connection:
         job = _COUNT_COMMIT.first(connection, of_job=chunk.job_id)
         others_left = job and _STORE_RESULT.first(
@@ -154,12 +161,14 @@ def commit(
         if job is None or others_left is None:
             raise Refused
         _keep(connection, job.id, notes)
+        finished = Finished(chunk.key or "", result, job.commits)
         if others_left:
-            return None, dispatch.take(connection, chunk.route)
+            return Committed(None, dispatch.take(connection, chunk.route), finished)
         flow = NewChunk(queue=job.queue)
         place = {"job_id": job.id, "rank": -job.priority, "route": chunk.route}
         flow_id = _CLAIM_FLOW.one(connection, **vars(flow), **_held(holder), **place)
-        return chunk._replace(id=flow_id, attempt=1, step=flow.step, retries=job.retries), ()
+        claim = chunk._replace(id=flow_id, attempt=1, step=flow.step, retries=job.retries)
+        return Committed(claim, (), finished)
 
 
 _DROP_MINE = Statement(sa.delete(chunks).where(_IS_MINE))
@@ -183,7 +192,7 @@ def extend(
 ) -> Sequence[Message]:
     """Adds the chunks that a flow now awaits. Gives the chunks to send next."""
     share, stage = progress
-    with db.write() as connection:
+    with db.write(repeatable=True) as connection:
         job = _close_flow(connection, flow)
         if stage and stage != job.stage:
             log(connection, job.id, f"Stage: {stage}")
