@@ -37,7 +37,7 @@ def test_the_ledger_keeps_its_promises(any_client):
         @rule(pick=picks)
         def deliver_any_message_ever_sent(self, pick):
             with db.write() as connection:
-                self.messages += dispatch.take(connection, "default")
+                self.messages += sorted(dispatch.take(connection, "default"))
             if self.messages:
                 self.pid += 1
                 holder = attempts.Holder("w", self.pid, 3600)
@@ -64,7 +64,7 @@ def test_the_ledger_keeps_its_promises(any_client):
                 attempts.release(db, "w", holder.pid)
             else:
                 assert (claim.id, claim.attempt) not in self.lapsed
-                self.messages += sent
+                self.messages += sorted(sent)
 
         @precondition(lambda self: self.claims)
         @rule(pick=picks, final=st.booleans())

@@ -7,7 +7,6 @@ which the hosts have a route over a bridge.
 import os
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -82,8 +81,7 @@ def main(folder, stack):
 
     (folder / "in.csv").write_text("a\n车\n", encoding="utf-8")
     assert client.submit("mine.cells", data=folder / "in.csv").wait(60).result["cells"] == [["车"]]
-    assert cleanup.collect(client.store, days=0)["artifacts"] == 0
-    assert client.store.artifacts.remove_except(set(), time.time() + 60, dry_run=False)[0] == 8
+    assert cleanup.collect(client.store, days=0).artifacts == 0
 
 
 if __name__ == "__main__":

@@ -139,7 +139,7 @@ def price(
             "cycle": elsewhere.auction.partition,
             "revenue": float(past["price"].sum()),
         }
-    rows = artifacts().put_frame(table.sort_values(["rank", "slot"]))
+    rows = artifacts().put_frame(table.sort_values(["rank", "slot"], ignore_index=True))
     return Priced(result, rows, elsewhere.notes, book, reading)
 
 

@@ -104,7 +104,7 @@ def test_a_new_version_must_be_as_good_on_rows_that_neither_learnt(client):
     assert train(client, survey)["model"]["champion"]
     worse = train(client, survey, ignore=["年龄", "性别", "爱好"])["model"]
     assert not worse["champion"] and "400 rows" in worse["reason"]
-    assert "could not be compared" in train(client, survey, label=LABELS[:2])["model"]["reason"]
+    assert "were not compared" in train(client, survey, label=LABELS[:2])["model"]["reason"]
 
 
 def test_chunks_and_the_model_server_give_the_same_scores(client, monkeypatch):
