@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import optimize
 
 from benchmarks.harness import Row, best_time, real_file, scratch_mill, speed, wall_time
-from nightmill.tasks.cars import backprop, evolution, fitness
+from nightmill.tasks.cars.maths import backprop, evolution, fitness
 from nightmill.tasks.learning.network import Floats, Network
 
 GENOMES = 100

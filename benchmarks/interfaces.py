@@ -26,7 +26,7 @@ from benchmarks.harness import (
 )
 from nightmill.demo import family_jobs
 from nightmill.storage import schema
-from nightmill.tasks.catalogue import FAMILIES
+from nightmill.tasks.engine.catalogue import FAMILIES
 
 Plan = list[tuple[str, dict[str, Any]]]
 _EMPTY_ROUTE = """

@@ -23,7 +23,7 @@ from benchmarks.harness import (
 )
 from nightmill.demo import family_jobs
 from nightmill.storage.ledger import jobs
-from nightmill.tasks import submission
+from nightmill.tasks.engine import submission
 
 
 def _queue_jobs(mill: Mill, count: int) -> None:

@@ -16,8 +16,9 @@ from nightmill.storage.errors import DataError, NightmillError, Unreachable
 from nightmill.storage.ledger import jobs
 from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
-from nightmill.tasks import catalogue, submission
-from nightmill.tasks.flow import Job
+from nightmill.tasks.engine import catalogue, submission
+from nightmill.tasks.engine.flow import AnyJob
+from nightmill.workers.inline import run_inline
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +42,7 @@ class Client:
 
     def __init__(self, *, inline: bool = False, **settings: Any) -> None:
         self.store = Store(Settings(**settings))
-        self.inline = inline
+        self.inline, self.artifacts = inline, self.store.artifacts
         self.models = Models(self.store)
 
     @cached_property
@@ -50,10 +51,10 @@ class Client:
 
         return Schedules(self.store)
 
-    def kinds(self) -> dict[str, Job]:
+    def kinds(self) -> dict[str, AnyJob]:
         return catalogue.all_jobs(self.store.settings)
 
-    def submit(self, job: str | Job, /, **params: Any) -> Handle:
+    def submit(self, job: str | AnyJob, /, **params: Any) -> Handle:
         """Raises DataError, and queues nothing, if the parameters or the input are wrong."""
         new = submission.prepare(self.store, job if isinstance(job, str) else job.kind, params)
         with self.store.db.write() as connection:
@@ -142,8 +143,6 @@ class Handle:
     ) -> Self:
         """Starts temporary workers if none is alive. Raises JobFailed or TimeoutError."""
         if self._client.inline:
-            from nightmill.workers.inline import run_inline
-
             run_inline(self._client.store, self.id, timeout)
             job = self.summary()
         else:
@@ -191,11 +190,9 @@ class Handle:
 
     def rows(self, name: str) -> StoredRows:
         """A table, to read in batches."""
-        from nightmill.storage.results.rows import StoredRows
-
         if (state := self.state) != "succeeded":
             raise DataError(f"Job {self.id} is {state}; tables appear when a job has succeeded.")
-        return StoredRows(self._db, self.id, name)
+        return self._client.store.rows(self.id, name)
 
     def table(self, name: str, offset: int = 0, limit: int | None = None) -> pd.DataFrame:
         return self.rows(name).frame(offset, limit)

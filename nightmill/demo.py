@@ -10,7 +10,7 @@ from typing import Any
 from nightmill import processes
 from nightmill.client import Client, Handle
 from nightmill.storage.settings import EMBEDDED_BROKER
-from nightmill.tasks.catalogue import FAMILIES
+from nightmill.tasks.engine.catalogue import FAMILIES
 from nightmill.web.report import offline_page
 
 

@@ -16,7 +16,7 @@ from nightmill.storage.errors import DataError, NightmillError, near_match
 from nightmill.storage.settings import EMBEDDED_BROKER, Settings
 from nightmill.storage.store import Store
 from nightmill.storage.urls import without_passwords
-from nightmill.tasks import catalogue, params
+from nightmill.tasks.engine import catalogue, parameters
 from nightmill.workers.app import app, configure
 
 _WRITE_SECONDS = 5
@@ -108,7 +108,7 @@ def _configuration(settings: Settings) -> str:
                     f"Schedule {name}: no job '{entry.job}'. {near_match(entry.job, kinds)}"
                 )
                 continue
-            known = params.all_fields(kinds[entry.job])
+            known = parameters.all_fields(kinds[entry.job])
             problems += [
                 f"Schedule {name}: {entry.job} has no '{key}'. {near_match(key, known)}"
                 for key in entry.params

@@ -14,7 +14,7 @@ from typing import IO
 from nightmill.storage.errors import NightmillError
 from nightmill.storage.settings import Settings
 from nightmill.storage.urls import without_passwords
-from nightmill.tasks.flow import JOBS
+from nightmill.tasks.engine.flow import JOBS
 
 
 def start(

@@ -1,19 +1,10 @@
 """Phrases that the terminal and the pages share."""
 
-import math
 from datetime import datetime
 from typing import Any
 
 from nightmill.storage.registry import Listed
-
-
-def number(cell: Any) -> str:
-    """Four significant digits, but every digit before the point."""
-    if isinstance(cell, float) and math.isfinite(cell):
-        return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.4g}"
-    if isinstance(cell, int) and abs(cell) >= 10_000:
-        return f"{cell:,}"
-    return "" if cell is None or cell != cell else str(cell)
+from nightmill.tasks.reports import number
 
 
 def reading_lines(reading: dict[str, Any]) -> list[str]:

@@ -21,7 +21,7 @@ from nightmill.storage.ledger.jobs import NewJob
 from nightmill.storage.reading.source import fill
 from nightmill.storage.store import Store
 from nightmill.storage.urls import without_passwords
-from nightmill.tasks import catalogue, params, submission
+from nightmill.tasks.engine import catalogue, parameters, submission
 
 MAX_RUNS_AT_ONCE = 1000
 _HANDOVER_SECONDS = 5  # a schedule checked this recently by any beat has had no downtime
@@ -59,7 +59,7 @@ def prepare_run(store: Store, name: str, schedule: Schedule, due: datetime) -> R
 
 
 def _params(store: Store, entry: Entry, due: datetime) -> dict[str, Any]:
-    inputs = params.inputs_of(catalogue.find_job(store.settings, entry.job))
+    inputs = parameters.inputs_of(catalogue.find_job(store.settings, entry.job))
     times = submission.time_values(due)
 
     def resolved(value: Any, is_input: bool) -> Any:

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from nightmill.storage import files, ownership
 from nightmill.storage.database import Database
-from nightmill.storage.errors import DataError, NightmillError, patiently
+from nightmill.storage.errors import DataError, NightmillError, NotFound, patiently
 from nightmill.storage.references import Artifact, name_of
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def _formats() -> Any:
 
 
 def _lost(artifact: Artifact, how: str) -> DataError:
-    return DataError(
+    return (NotFound if how == "missing" else DataError)(
         f"Artifact {artifact} is {how}. `retry` computes it again; if it was an input file or "
         "a registered model, submit or train again."
     )

@@ -146,6 +146,14 @@ def newest(
     return [_summary(row) for row in connection.execute(page).all()]
 
 
+def last_success(connection: sa.Connection, kind: str, name: str, until: float) -> str | None:
+    query = sa.select(jobs.c.id).filter_by(job=kind, name=name, state="succeeded")
+    query = query.where(jobs.c.as_of <= until).order_by(
+        jobs.c.as_of.desc(), jobs.c.finished_at.desc()
+    )
+    return Query(str, query.limit(1)).first(connection)
+
+
 def report(connection: sa.Connection, job_id: str) -> Any:
     (stored,) = _row(connection, sa.select(jobs.c.report).where(_IS_THE_JOB), job_id)
     return json.loads(stored or "null")

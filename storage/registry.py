@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from nightmill.storage import database
 from nightmill.storage.errors import DataError, NotFound, near_match
 from nightmill.storage.history import StoredJob, timestamp
-from nightmill.storage.reading.cells import folded
+from nightmill.storage.reading.cells import name_key
 from nightmill.storage.references import REFERENCE, Artifact
 from nightmill.storage.schema import deleted_models, models
 from nightmill.storage.statements import NOW, Query, columns, given
@@ -185,7 +185,7 @@ def promote_command(family: str, name: str, version: int) -> str:
 
 
 def is_same_target(one: str, other: str) -> bool:
-    return folded(one) == folded(other)
+    return name_key(one) == name_key(other)
 
 
 def register(

@@ -73,6 +73,7 @@ chunks = Table(
     _job_id(),
     Column("key", Text),  # NULL in a row that advances the flow
     _required("step", Text),
+    Column("module", Text),  # where the step was when its flow called it
     _required("arguments", Text),
     Column("barrier", Text),  # the flow advances when all chunks of one barrier are done
     _required("queue", Text),

@@ -1,8 +1,15 @@
 """The database and artifacts that one set of settings names."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from nightmill.storage.artifacts import Artifacts
 from nightmill.storage.database import Database
 from nightmill.storage.settings import Settings
+
+if TYPE_CHECKING:
+    from nightmill.storage.results.rows import StoredRows
 
 
 class Store:
@@ -13,3 +20,10 @@ class Store:
         self.settings = settings
         self.db = Database(settings.database_url)
         self.artifacts = Artifacts(settings.artifact_url, self.db, patience)
+
+    def rows(self, job_id: str, table: str) -> StoredRows:
+        from nightmill.storage.results.rows import (
+            StoredRows,  # pandas, which submission does without
+        )
+
+        return StoredRows(self.db, job_id, table)

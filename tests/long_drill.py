@@ -27,7 +27,7 @@ from nightmill.storage.dispatch import Message
 from nightmill.storage.errors import patiently
 from nightmill.storage.ledger import attempts
 from nightmill.storage.references import REFERENCE
-from nightmill.tasks.catalogue import FAMILIES
+from nightmill.tasks.engine.catalogue import FAMILIES
 from nightmill.workers.app import configure, send
 from support import Mill, PostgreSQL, Redis, sql, until
 

@@ -10,7 +10,9 @@ from pathlib import Path
 from nightmill import (
     Artifact,
     DataError,
+    NewModel,
     Outcome,
+    Rows,
     Table,
     artifacts,
     gather,
@@ -21,8 +23,6 @@ from nightmill import (
     step,
     this_job,
 )
-from nightmill.storage.registry import NewModel
-from nightmill.tasks.outcome import Rows
 
 
 def note_run(trace, label):

@@ -10,7 +10,7 @@ import pytest
 from nightmill.demo import family_jobs
 from nightmill.doctor import examine
 from nightmill.storage.settings import Settings
-from nightmill.tasks.catalogue import FAMILIES
+from nightmill.tasks.engine.catalogue import FAMILIES
 from support import COMMAND, ROOT, free_port, is_listening, until
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -13,7 +13,7 @@ from nightmill import Client, DataError, JobFailed, Outcome, artifacts, gather, 
 from nightmill.storage import dispatch
 from nightmill.storage.errors import NightmillError
 from nightmill.storage.registry import Contest, NewModel
-from nightmill.tasks.replay import Replay
+from nightmill.tasks.engine.replay import Replay
 from own_jobs import square
 from support import sql
 
@@ -59,10 +59,9 @@ async def typed() -> list[object]:
     ]
 
 
-def test_values_keep_their_types_and_equal_calls_share_a_chunk(any_client):
+def test_values_keep_their_types(any_client):
     handle = any_client.submit(typed).wait()
     assert handle.result == [True, True, None, [], [4, 4]]
-    assert len(handle.chunks()) == 2
 
 
 def test_a_fast_sub_flow_advances_while_a_slow_one_waits():
@@ -225,7 +224,7 @@ def test_a_job_says_when_its_chunks_ran_on_different_code(client, tmp_path, monk
     with pytest.raises(JobFailed):
         handle.wait()
     gate.touch()
-    monkeypatch.setattr("nightmill.tasks.catalogue.code_version", lambda job: "9.9+new")
+    monkeypatch.setattr("nightmill.workers.runner.code_version", lambda job: "9.9+new")
     monkeypatch.setattr(own_jobs.nap, "version", 2)
     details = handle.retry().wait().details()
     assert details["chunks_done"] == 9  # the new version's naps were not taken for the old

@@ -13,7 +13,6 @@ from hypothesis.stateful import (
 import own_jobs
 from nightmill.storage import dispatch, history
 from nightmill.storage.ledger import attempts, jobs
-from nightmill.tasks.flow import STEPS
 from nightmill.workers.flows import Flows
 from support import sql
 
@@ -55,7 +54,7 @@ def test_the_ledger_keeps_its_promises(any_client):
                         job = history.job(connection, claim.job_id)
                     sent = self.flows[pick % 2].advance(claim, self.jobs[job.id], job)
                 else:
-                    result = STEPS[claim.step].run(claim.arguments)
+                    result = own_jobs.square.run(claim.arguments)
                     flow, sent, _ = attempts.commit(
                         db, claim, holder, result, "v", attempts.Notes()
                     )

@@ -263,7 +263,7 @@ def test_any_dates_read_back_in_any_style(days, shape):
 @given(st.lists(st.text(max_size=12), min_size=1))
 def test_no_cell_crashes_the_typing(cells):
     found = column(*cells)
-    assert found.kind("x") in ("empty", "number", "date", "category", "text", "id")
+    assert found.role("x") in ("empty", "number", "date", "category", "text", "id")
     assert (
         len(found.dates("x", strict=False)) == len(found.numbers("x", strict=False)) == len(cells)
     )

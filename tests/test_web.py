@@ -114,7 +114,7 @@ def test_the_api_submits_cancels_retries_and_pages(site):
     families = text_string_to_metric_families(api.get("/metrics").text)
     values = {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
     assert values["nightmill_schedule_last_success_age_seconds", "夜间"] < 60
-    assert values["nightmill_chunk_seconds", "own_jobs.nap"] > 0
+    assert values["nightmill_chunk_seconds", "mine.nap"] > 0
     assert values["nightmill_jobs", "succeeded"] >= 2
 
 

@@ -1,6 +1,8 @@
 """Advances a job's flow, and publishes its outcome when it ends."""
 
+import importlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -13,11 +15,11 @@ from nightmill.storage.ledger import attempts, jobs
 from nightmill.storage.reading.queries import run_query
 from nightmill.storage.reading.source import Table
 from nightmill.storage.store import Store
-from nightmill.tasks import params
-from nightmill.tasks.context import Context, JobInfo, current, using
-from nightmill.tasks.flow import Job, step
-from nightmill.tasks.outcome import Outcome
-from nightmill.tasks.replay import Replay
+from nightmill.tasks.engine import parameters
+from nightmill.tasks.engine.context import Context, JobInfo, current, using
+from nightmill.tasks.engine.flow import STEPS, AnyJob, Step, step
+from nightmill.tasks.engine.outcome import Outcome
+from nightmill.tasks.engine.replay import Replay
 from nightmill.workers.publishing import publish
 
 _FLOWS_KEPT = 8
@@ -37,8 +39,8 @@ def job_info(job: StoredJob) -> JobInfo:
     )
 
 
-async def _whole_flow(kind: Job, stored_params: str) -> Any:
-    arguments = dict(params.model_of(kind).model_validate_json(stored_params))
+async def _whole_flow(kind: AnyJob, stored_params: str) -> Any:
+    arguments = dict(parameters.model_of(kind).model_validate_json(stored_params))
     for name, value in arguments.items():
         if isinstance(value, Table) and value.query:
             arguments[name] = await copy_query(value)
@@ -60,17 +62,35 @@ class Flows:
         self._store = store
         self._kept: dict[str, _Suspended] = {}
 
+    def step_of(self, claim: attempts.Claim, kind: AnyJob, job: StoredJob) -> Step[..., Any] | None:
+        address = claim.module or "", claim.step.partition(".")[2]
+        if address not in STEPS:
+            with suppress(ImportError):
+                importlib.import_module(address[0])
+        if address in STEPS:
+            return STEPS[address]
+        # It has moved since. The flow, which calls it, knows where it is now.
+        flow = self._started(claim, kind, job)
+        with self._store.db.read() as connection:
+            finished = history.results_since(connection, job.id, 0)
+        with using(flow.context):
+            calls = flow.replay.advance({chunk.key: chunk.result for chunk in finished})
+        return next((call.step for call, _ in calls if call.key == claim.key), None)
+
+    def _started(self, claim: attempts.Claim, kind: AnyJob, job: StoredJob) -> _Suspended:
+        replay = Replay(lambda: _whole_flow(kind, job.params), kind.flow.__module__)
+        return _Suspended(replay, Context(self._store, job_info(job)), claim.retries)
+
     def advance(
         self,
         claim: attempts.Claim,
-        kind: Job,
+        kind: AnyJob,
         job: StoredJob,
         newest: history.Finished | None = None,
     ) -> Sequence[Message]:
         flow = self._kept.pop(job.id, None)  # it goes back only if this advance is committed
         if flow is None or flow.retries != claim.retries:
-            replay = Replay(lambda: _whole_flow(kind, job.params), kind.flow.__module__)
-            flow = _Suspended(replay, Context(self._store, job_info(job)), claim.retries)
+            flow = self._started(claim, kind, job)
         if newest and newest.commit_number == flow.last_commit + 1:
             finished = [newest]
         else:
@@ -85,12 +105,13 @@ class Flows:
         wanted = [
             jobs.NewChunk(
                 call.key,
-                call.step.name,
+                f"{job.job.partition('.')[0]}.{call.step.name}",
                 call.arguments,
                 barrier,
                 call.queue,
                 call.step.retries + 1,
                 call.step.time_limit,
+                call.step.module,
             )
             for call, barrier in calls
         ]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,8 +12,9 @@ from nightmill.storage.dispatch import Message
 from nightmill.storage.history import StoredJob
 from nightmill.storage.ledger import attempts
 from nightmill.storage.store import Store
-from nightmill.tasks.codec import Codec, to_json
-from nightmill.tasks.outcome import Outcome, Rows, stored_report
+from nightmill.tasks.engine.codec import Codec, to_json
+from nightmill.tasks.engine.outcome import Outcome, Rows
+from nightmill.tasks.reports import Report, stored_report
 
 
 def publish(
@@ -33,6 +35,11 @@ def publish(
         for load in loads:
             load.write(connection, job)
         added: dict[str, Any] = {"reading": outcome.reading} if outcome.reading else {}
+        report = outcome.report
+        if used := outcome.model_used:
+            added["model_used"] = used
+            report = report or Report([])
+            report = replace(report, answer=[*report.answer, *used.sentences()])
         if model := outcome.model:
             payload, metrics = Codec(Any).dumps(model.payload), to_json(model.metrics)
             added["model"] = registry.register(connection, job, model, payload, metrics)
@@ -40,6 +47,6 @@ def publish(
         if added:
             plain = json.loads(to_json(result or {}))
             result = (plain if isinstance(plain, dict) else {"value": plain}) | added
-        return to_json(result), to_json(stored_report(outcome.report)) if outcome.report else None
+        return to_json(result), to_json(stored_report(report)) if report else None
 
     return attempts.succeed(store.db, claim, write)

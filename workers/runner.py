@@ -14,9 +14,10 @@ from nightmill.storage.ledger import attempts, jobs
 from nightmill.storage.ledger.attempts import Claim
 from nightmill.storage.store import Store
 from nightmill.storage.urls import without_passwords
-from nightmill.tasks import catalogue
-from nightmill.tasks.context import Context, using
-from nightmill.tasks.flow import STEPS, Job
+from nightmill.tasks.engine import catalogue
+from nightmill.tasks.engine.code_version import code_version
+from nightmill.tasks.engine.context import Context, using
+from nightmill.tasks.engine.flow import AnyJob
 from nightmill.workers.flows import Flows, job_info
 
 
@@ -56,7 +57,7 @@ class Runner:
         with self._db.read() as connection:
             return history.job(connection, job_id)
 
-    def _kind(self, job: StoredJob) -> Job:
+    def _kind(self, job: StoredJob) -> AnyJob:
         try:
             return catalogue.find_job(self._store.settings, job.job)
         except NotFound:  # another worker may have it, so this is worth a retry
@@ -66,16 +67,16 @@ class Runner:
             ) from None
 
     def _run_step(
-        self, claim: Claim, kind: Job, job: StoredJob, notes: attempts.Notes
+        self, claim: Claim, kind: AnyJob, job: StoredJob, notes: attempts.Notes
     ) -> attempts.Committed:
-        if claim.step not in STEPS:
+        if (step := self._flows.step_of(claim, kind, job)) is None:
             raise NightmillError(
                 f"Worker {self._holder.worker} has no step {claim.step}. If the code has changed, "
                 "upgrade every worker and `retry` the job."
             )
         with using(Context(self._store, job_info(job), notes)):
-            result = STEPS[claim.step].run(claim.arguments)
-        version = catalogue.code_version(kind)
+            result = step.run(claim.arguments)
+        version = code_version(kind)
         return patiently(
             lambda: attempts.commit(self._db, claim, self._holder, result, version, notes)
         )

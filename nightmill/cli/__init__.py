@@ -31,6 +31,7 @@ _COMMANDS = {
     "delete": ("jobs:delete", "Remove an ended job with its rows and log."),
     "export": ("jobs:export", "Write a result table as CSV, xlsx or Parquet."),
     "report": ("jobs:report", "Write a job's page as one offline HTML file."),
+    "artifact": ("jobs:artifact", "Write a stored file that a result, table or model names."),
     "models": ("models:app", "List, promote, roll back, challenge and delete models."),
     "schedules": ("schedules:app", "List, pause, resume, run and backfill schedules."),
     "up": ("services:up", "Workers, beat, Flower and the web server together."),

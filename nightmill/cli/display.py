@@ -12,7 +12,8 @@ from rich.text import Text
 
 from nightmill.client import Handle
 from nightmill.storage.history import Details
-from nightmill.wording import number, reading_lines
+from nightmill.tasks.reports import number
+from nightmill.wording import reading_lines
 
 _GRID_ROWS = 15
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -1,17 +1,19 @@
 """Commands about job kinds and submitted jobs."""
 
+import shutil
 import signal
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal
 
 from nightmill.cli import display
 from nightmill.client import Client, Handle, JobFailed
 from nightmill.storage.history import Summary
+from nightmill.storage.references import Artifact
 from nightmill.storage.settings import Settings
-from nightmill.tasks import catalogue
+from nightmill.tasks.engine import catalogue
 from nightmill.wording import local_time, parameter
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -159,6 +161,14 @@ def export(id: str, table: str, *, out: Path | None = None) -> None:
             write(rows.batches(), rows.count, out.suffix.lower().lstrip("."), file)
         draft.replace(out)
     print(f"Wrote {rows.count:,} rows to {out}", file=sys.stderr)
+
+
+def artifact(reference: str, *, out: Path | None = None) -> None:
+    """Write a stored file, named by its sha256:… reference, to OUT or standard output."""
+    with Client().artifacts.open(Artifact(reference)) as stored, ExitStack() as stack:
+        shutil.copyfileobj(
+            stored, stack.enter_context(out.open("wb")) if out else sys.stdout.buffer
+        )
 
 
 def report(id: str, *, out: Path) -> None:

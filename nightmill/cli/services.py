@@ -12,7 +12,7 @@ from nightmill import processes
 from nightmill.storage.errors import DataError
 from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
-from nightmill.tasks.params import QUEUE_NAME
+from nightmill.tasks.engine.parameters import QUEUE_NAME
 
 LOOPBACK = "127.0.0.1"
 

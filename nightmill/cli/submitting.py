@@ -13,8 +13,8 @@ from nightmill.cli.jobs import follow
 from nightmill.client import Client
 from nightmill.storage.errors import DataError, near_match
 from nightmill.storage.settings import Settings
-from nightmill.tasks import catalogue, params
-from nightmill.tasks.flow import Job
+from nightmill.tasks.engine import catalogue, parameters
+from nightmill.tasks.engine.flow import AnyJob
 
 
 def run(job: str) -> None:
@@ -45,7 +45,7 @@ class _Parser(argparse.ArgumentParser):
         raise DataError(message)
 
 
-def _parse(command: str, job: Job, tokens: tuple[str, ...]) -> dict[str, Any]:
+def _parse(command: str, job: AnyJob, tokens: tuple[str, ...]) -> dict[str, Any]:
     """Values stay text here; submission checks them as it does for every other caller."""
     parser = _Parser(
         prog=f"nightmill {command} {job.kind}",
@@ -55,27 +55,27 @@ def _parse(command: str, job: Job, tokens: tuple[str, ...]) -> dict[str, Any]:
         argument_default=argparse.SUPPRESS,
     )
     fields, own, inputs = (
-        params.all_fields(job),
-        params.model_of(job).model_fields,
-        params.inputs_of(job),
+        parameters.all_fields(job),
+        parameters.model_of(job).model_fields,
+        parameters.inputs_of(job),
     )
     shared = parser.add_argument_group("options of every job")
     for name, field in fields.items():
-        kinds = params.alternatives(field)
+        kinds = parameters.alternatives(field)
         how: dict[str, Any] = {"metavar": "FILE" if name in inputs else _placeholder(name, kinds)}
         if kinds == (bool,):
             how = {"action": argparse.BooleanOptionalAction if field.default else "store_true"}
-        elif name in inputs or params.is_list(field):  # a shell may have expanded a glob
+        elif name in inputs or parameters.is_list(field):  # a shell may have expanded a glob
             how |= {"action": "extend", "nargs": "+"}
-        elif params.is_mapping(field):
+        elif parameters.is_mapping(field):
             how |= {"type": json.loads, "metavar": "JSON"}
         group = parser if name in own else shared
-        group.add_argument(params.option(name), dest=name, help=_help(field), **how)
+        group.add_argument(parameters.option(name), dest=name, help=_help(field), **how)
     shared.add_argument("--json", action="store_true", default=False, help="Print one JSON value")
     parsed, unknown = parser.parse_known_args(tokens)
     if unknown:
         word = unknown[0].partition("=")[0]
-        hint = near_match(word, map(params.option, fields))
+        hint = near_match(word, map(parameters.option, fields))
         raise DataError(f"{job.kind} has no option {word}. {hint}")
     values = vars(parsed)
     return values | {name: values[name][0] for name in inputs if len(values.get(name, ())) == 1}
@@ -88,11 +88,11 @@ def _placeholder(name: str, kinds: tuple[Any, ...]) -> str:
 
 
 def _help(field: FieldInfo) -> str:
-    notes = ["repeat for more"] if params.is_list(field) else []
+    notes = ["repeat for more"] if parameters.is_list(field) else []
     if field.is_required():
         notes.append("required")
     elif field.default is not False and field.default not in (None, "", (), [], {}):
-        values = field.default if params.is_list(field) else [field.default]
+        values = field.default if parameters.is_list(field) else [field.default]
         notes.append(f"default: {' '.join(map(str, values))}")
     text = f"{field.description or ''} ({'; '.join(notes)})" if notes else field.description or ""
     return text.replace("%", "%%")

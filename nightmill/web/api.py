@@ -10,14 +10,16 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
-from pydantic import BaseModel, Field
+from fastapi.responses import HTMLResponse, StreamingResponse
+from pydantic import BaseModel, ConfigDict, Field
 
 from nightmill.client import Client, Handle
 from nightmill.storage import export
 from nightmill.storage.history import Chunk, Details, LogLine, Summary
+from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Listed
-from nightmill.tasks import params
+from nightmill.tasks.engine import parameters
+from nightmill.tasks.engine.codec import to_json
 from nightmill.web import submitting
 from nightmill.web.report import offline_page
 
@@ -55,7 +57,11 @@ Paging = Annotated[_Paging, Depends()]
 def list_kinds(client: Mill, paging: Paging) -> list[Record]:
     """Job kinds, each with the JSON Schema of its parameters."""
     kinds = [
-        {"job": kind, "summary": job.summary, "params": params.model_of(job).model_json_schema()}
+        {
+            "job": kind,
+            "summary": job.summary,
+            "params": parameters.model_of(job).model_json_schema(),
+        }
         for kind, job in client.kinds().items()
     ]
     return paging.of(kinds)
@@ -180,24 +186,29 @@ def list_models(client: Mill, paging: Paging) -> list[Listed]:
 
 
 class Scoring(BaseModel):
+    """Further keys are options of the family's scorer."""
+
+    model_config = ConfigDict(extra="allow")
+
     records: list[Record] = Field(min_length=1, max_length=10_000)
     key: str | None = Field(None, description="The field that assigns records to a challenger")
     version: int | None = Field(None, ge=1, lt=2**31, description="The champion by default")
-    click_value: float | None = Field(None, ge=0, description="For CTR bids")
 
 
 @router.post("/models/{family}/{name}/predict")
 def predict(family: str, name: str, body: Scoring, request: Request) -> Response:
     """Scores `records`. Each prediction names its `model_version`."""
-    options = (
-        {"click_value": body.click_value}
-        if family == "ctr" and body.click_value is not None
-        else {}
-    )
-    server = request.app.state.model_server
-    return JSONResponse(
-        {"predictions": server.predict(family, name, body.records, body.key, body.version, options)}
-    )
+    server, options = request.app.state.model_server, body.model_extra or {}
+    options = {key: value for key, value in options.items() if value is not None}
+    answer = server.predict(family, name, body.records, body.key, body.version, options)
+    return Response(to_json(answer), media_type="application/json")
+
+
+@router.get("/artifacts/{reference}", response_class=Response)
+def download_artifact(client: Mill, reference: str) -> Response:
+    """A stored file, by the `sha256:…` that a result, table or model gives."""
+    file = client.artifacts.open(Artifact(reference))
+    return _download(file, reference[7:], "application/octet-stream")
 
 
 @router.post("/models/{family}/{name}/promote", status_code=204)

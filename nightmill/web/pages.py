@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from nightmill.storage import logins
 from nightmill.storage.errors import DataError
-from nightmill.tasks import catalogue, params
+from nightmill.tasks.engine import catalogue, parameters
 from nightmill.web import charts, guard, report
 from nightmill.web.api import Mill, TheJob
 
@@ -101,11 +101,11 @@ def kinds(request: Request, client: Mill) -> Response:
 @router.get("/submit/{kind}")
 def form(request: Request, client: Mill, kind: str) -> Response:
     job = catalogue.find_job(client.store.settings, kind)
-    inputs, own = params.inputs_of(job), params.model_of(job).model_fields
+    inputs, own = parameters.inputs_of(job), parameters.model_of(job).model_fields
     fields = [
         _control(name, field, name in inputs)
         | {"is_main": name in own and (field.is_required() or name in ("id", "method", "model"))}
-        for name, field in params.all_fields(job).items()
+        for name, field in parameters.all_fields(job).items()
     ]
     try:
         sources = list(client.store.settings.read_config().get("sources", {}))
@@ -115,10 +115,10 @@ def form(request: Request, client: Mill, kind: str) -> Response:
 
 
 def _control(name: str, field: FieldInfo, is_input: bool) -> dict[str, Any]:
-    kinds, choices = params.alternatives(field), []
+    kinds, choices = parameters.alternatives(field), []
     if is_input:
         control = "file"
-    elif params.is_list(field):
+    elif parameters.is_list(field):
         control = "lines"
     elif kinds == (bool,):
         control = "checkbox"

@@ -10,9 +10,9 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 
 from nightmill.client import Handle
-from nightmill.tasks.outcome import Chart, Series
+from nightmill.tasks.reports import Chart, Series, number
 from nightmill.web import charts
-from nightmill.wording import local_time, number, parameter, reading_lines, role, scores
+from nightmill.wording import local_time, parameter, reading_lines, role, scores
 
 STATIC = Path(__file__).with_name("static")
 templates = Environment(

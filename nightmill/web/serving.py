@@ -1,41 +1,57 @@
 """The model server: scores records with the same code as the batch jobs."""
 
 import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic import BaseModel
 
 from nightmill.storage import registry
-from nightmill.storage.errors import DataError, NotFound
+from nightmill.storage.errors import DataError
 from nightmill.storage.reading import sheet
-from nightmill.storage.reading.cells import cell_text
-from nightmill.storage.reading.layout import match_column, missing_column
+from nightmill.storage.reading.cells import cell_text, match_name
+from nightmill.storage.reading.layout import missing_column
+from nightmill.storage.registry import Model
 from nightmill.storage.store import Store
-from nightmill.tasks.learning.predicting import Scorer, new_scorer
+from nightmill.tasks.engine import catalogue, parameters
+from nightmill.tasks.engine.context import Context, JobInfo, using
+from nightmill.tasks.models.prediction import rows_each
+from nightmill.tasks.models.scorers import SCORERS, Scorer, load_scorer, scoring_of
+from nightmill.tasks.models.versions import ModelUsed
 
-SERVED_FAMILIES = ("cars", "ads", "ctr")
 Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    model: Model
+    score: Scorer
+    options: type[BaseModel]
 
 
 def share_of(key: str) -> float:
     """A stable place in [0, 1) for a key."""
-    return (
-        int.from_bytes(hashlib.blake2b(key.encode(errors="replace"), digest_size=8).digest())
-        / 2**64
-    )
+    digest = hashlib.blake2b(key.encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest) / 2**64
 
 
 class ModelServer:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._scorer = lru_cache(maxsize=16)(self._load)
+        self._loaded = lru_cache(maxsize=16)(self._load)
 
-    def _load(self, family: str, name: str, version: int) -> tuple[Scorer, list[str]]:
+    def _load(self, family: str, name: str, version: int) -> _Loaded:
+        if family not in SCORERS:
+            catalogue.all_jobs(self._store.settings)
         with self._store.db.read() as connection:
             model = registry.find(connection, family, name, version)
-        return new_scorer(family, model.payload, self._store.artifacts), model.payload["columns"]
+        score = load_scorer(model)
+        return _Loaded(model, score, parameters.options_of(score))
 
     def predict(
         self,
@@ -44,57 +60,57 @@ class ModelServer:
         records: list[Record],
         key: str | None,
         version: int | None,
-        options: dict[str, Any],
-    ) -> list[Record]:
+        options: Mapping[str, Any],
+    ) -> Record:
         """`key` names the field by which a challenger's share of the records is chosen."""
-        if family not in SERVED_FAMILIES:
-            raise NotFound(f"The model server takes {', '.join(SERVED_FAMILIES)}; not '{family}'.")
         if key and not all(key in record for record in records):
             raise DataError(f"Every record needs the key field '{key}'.")
-        versions = self._route(family, name, records, key, version)
-        answers: list[Record] = [{} for _ in records]
-        for chosen in set(versions):
-            places = [at for at, one in enumerate(versions) if one == chosen]
-            scored = _score(
-                *self._scorer(family, name, chosen), [records[at] for at in places], options
-            )
-            for at, answer in zip(places, scored, strict=True):
-                answers[at] = answer | {"model_version": chosen}
-        return answers
-
-    def _route(
-        self, family: str, name: str, records: list[Record], key: str | None, version: int | None
-    ) -> list[int]:
         with self._store.db.read() as connection:
             standings = registry.Standings(connection, family, name)
-            champion = standings.of(version).version
-        if version or not standings.challenger:
-            return [champion] * len(records)
-        challenger, share = standings.challenger.version, standings.challenger.share
-        keys = [
-            cell_text(one[key]) if key else repr(sorted((k, cell_text(v)) for k, v in one.items()))
+            main = standings.of(version).version
+        challenger = None if version else standings.challenger
+        versions = [
+            challenger.version if challenger and _is_in_share(one, key, challenger) else main
             for one in records
         ]
-        # Salted by the version, so that each test draws its own users.
-        return [challenger if share_of(f"{challenger}/{k}") < share else champion for k in keys]
+        answers: list[Record] = [{} for _ in records]
+        with using(Context(self._store, JobInfo("", name, datetime.now(UTC), None))):
+            for chosen in set(versions):
+                places = [at for at, one in enumerate(versions) if one == chosen]
+                loaded = self._loaded(family, name, chosen)
+                scored = _score(loaded, [records[at] for at in places], options)
+                for at, answer in zip(places, scored, strict=True):
+                    answers[at] = answer | {"model_version": chosen}
+            used = ModelUsed.of(self._loaded(family, name, main).model, standings)
+        return {"predictions": answers, "model_used": vars(used)}
 
 
-def _score(
-    scorer: Scorer, columns: list[str], records: list[Record], options: dict[str, Any]
-) -> list[Record]:
-    given = {field: None for record in records for field in record}
-    cells = []
+def _is_in_share(record: Record, key: str | None, challenger: registry.Standing) -> bool:
+    if key:
+        text = cell_text(record[key])
+    else:
+        text = repr(sorted((field, cell_text(value)) for field, value in record.items()))
+    # Salted by the version, so that each test draws its own users.
+    return share_of(f"{challenger.version}/{text}") < challenger.share
+
+
+def _score(loaded: _Loaded, records: list[Record], options: Mapping[str, Any]) -> list[Record]:
+    model, given = loaded.model, {field: None for record in records for field in record}
+    columns, cells = model.columns or list(given), []
     for column in columns:
-        field = column if column in given else match_column(column, given)
+        field = column if column in given else match_name(column, given)
         if field is None:
             raise DataError(
                 f"{missing_column('The request', column, list(given))} Send null for a blank."
             )
         cells.append(pa.array([cell_text(one.get(field)).strip() for one in records], pa.string()))
-    scored = scorer.score(sheet.from_cells(pa.table(cells, columns)), **options)
-    each = len(next(iter(scored.values()))) // len(records)
-    listed = [[None if v != v else v for v in np.asarray(one).tolist()] for one in scored.values()]
-    rows = [dict(zip(scored, values, strict=True)) for values in zip(*listed, strict=True)]
-    if "category" not in scored:
+    asked = sheet.from_cells(pa.table(cells, columns))
+    scores = loaded.score(
+        asked, **dict(parameters.validated(loaded.options, options, "The scorer"))
+    )
+    each = rows_each(model.family, scores, asked)
+    listed = [[None if v != v else v for v in np.asarray(one).tolist()] for one in scores.values()]
+    rows = [dict(zip(scores, values, strict=True)) for values in zip(*listed, strict=True)]
+    if not (listed_as := scoring_of(model.family).listed_as):
         return rows
-    return [{"matches": rows[at : at + each]} for at in range(0, len(rows), each)]
+    return [{listed_as: rows[at : at + each]} for at in range(0, len(rows), each)]

@@ -11,7 +11,7 @@ from starlette.datastructures import FormData, UploadFile
 from nightmill.client import Client, Handle
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.source import Upload
-from nightmill.tasks import catalogue, params
+from nightmill.tasks.engine import catalogue, parameters
 
 
 class Submission(BaseModel):
@@ -34,7 +34,7 @@ def from_json(client: Client, body: bytes, extra: Mapping[str, Any]) -> Handle:
 def from_form(client: Client, form: FormData, extra: Mapping[str, Any]) -> Handle:
     """A blank field is left out. A list is a repeated field, or one with a value on each line."""
     kind = str(form.get("job", ""))
-    fields = params.all_fields(catalogue.find_job(client.store.settings, kind))
+    fields = parameters.all_fields(catalogue.find_job(client.store.settings, kind))
     values = dict(extra)
     for key in form.keys() - {"job"}:
         name, items = key.replace("-", "_"), form.getlist(key)
@@ -44,12 +44,12 @@ def from_form(client: Client, form: FormData, extra: Mapping[str, Any]) -> Handl
             values[name] = [Upload(PureWindowsPath(f.filename or "").name, f.file) for f in files]
         elif texts and name == "params" and name not in fields:
             values = _object(texts[-1], name) | values
-        elif texts and name in fields and params.is_list(fields[name]):
+        elif texts and name in fields and parameters.is_list(fields[name]):
             values[name] = [
                 line.strip() for text in texts for line in text.splitlines() if line.strip()
             ]
         elif texts:
-            is_object = name in fields and params.is_mapping(fields[name])
+            is_object = name in fields and parameters.is_mapping(fields[name])
             values[name] = _object(texts[-1], name) if is_object else texts[-1]
     return _submit(client, kind, values)
 
@@ -66,7 +66,7 @@ def _object(text: str, name: str) -> dict[str, Any]:
 
 def _submit(client: Client, kind: str, given: Mapping[str, Any]) -> Handle:
     values = {name.replace("-", "_"): value for name, value in given.items()}
-    for name in params.inputs_of(catalogue.find_job(client.store.settings, kind)):
+    for name in parameters.inputs_of(catalogue.find_job(client.store.settings, kind)):
         value = values.get(name)
         is_upload = isinstance(value, list) and all(isinstance(one, Upload) for one in value)
         is_source = isinstance(value, str) and value.startswith("source:")

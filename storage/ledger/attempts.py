@@ -54,6 +54,7 @@ class Claim(NamedTuple):
     attempt: int
     job_id: str
     step: str
+    module: str | None
     key: str | None
     arguments: str
     barrier: str | None

@@ -45,6 +45,7 @@ class NewChunk:
     queue: str | None = None
     max_failures: int = 4
     time_limit: float = 3600
+    module: str | None = None
 
 
 class LockedJob(NamedTuple):

@@ -2,9 +2,10 @@
 
 import calendar
 import re
-import unicodedata
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+
+from nightmill.storage.reading.cells import fold
 
 _EXCEL_ZERO = datetime(1899, 12, 30)
 _MONTHS = {
@@ -78,7 +79,7 @@ def _from_parts(text: str) -> dict[str, datetime | None]:
 
 def readings(text: str) -> dict[str, datetime]:
     """Each way to read a cell, by order. The order "" is a reading that needs no choice."""
-    text = _WEEKDAY.sub("", unicodedata.normalize("NFKC", text[:60]).lower()).strip().lstrip("'")
+    text = _WEEKDAY.sub("", fold(text[:60])).strip().lstrip("'")
     clock = timedelta()
     if time := _TIME.search(text):
         half, hour, minute, second, fraction, suffix = time.groups()

@@ -17,8 +17,8 @@ from typing import IO, Any
 
 from nightmill.storage.artifacts import Artifacts
 from nightmill.storage.errors import DataError, near_match
-from nightmill.storage.reading.cells import cell_text, folded
-from nightmill.storage.reading.numbers import decimal_mark, is_missing, split_number
+from nightmill.storage.reading.cells import cell_text, is_missing, match_name, name_key
+from nightmill.storage.reading.numbers import decimal_mark, split_number
 from nightmill.storage.reading.source import File, ReadOptions, Table
 
 MAX_COLUMNS = 10_000
@@ -51,11 +51,6 @@ class Layout:
     delimiter: str = ""
     decimal: str | None = "."  # None where the file gives no evidence
     grid: Grid = field(default_factory=list)  # a whole worksheet
-
-
-def match_column(name: str, columns: Iterable[str]) -> str | None:
-    alike = [column for column in columns if folded(column) == folded(name)]
-    return name if name in alike else next(iter(alike), None)
 
 
 def missing_column(file_name: str, name: str, columns: Sequence[str]) -> DataError:
@@ -120,7 +115,7 @@ def check(artifacts: Artifacts, table: Table, required: Sequence[str]) -> None:
         with open_bytes(artifacts, file) as stream:
             layout = find_layout(stream, file, table.options, table.expect)
         for name in required:
-            if match_column(name, layout.columns) is None:
+            if match_name(name, layout.columns) is None:
                 raise missing_column(file.name, name, list(layout.columns))
 
 
@@ -129,7 +124,7 @@ def find_layout(
 ) -> Layout:
     magic = stream.read(4)
     stream.seek(0)
-    wanted = {folded(name) for name in expect}
+    wanted = {name_key(name) for name in expect}
     if magic == b"PAR1":
         layout = _parquet(stream, file)
     elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
@@ -141,7 +136,7 @@ def find_layout(
     if not layout.columns:
         raise DataError(f"{file.name} is empty.")
     for name in layout.repeated_names:
-        if folded(name) in wanted:
+        if name_key(name) in wanted:
             raise DataError(f"{file.name} has two columns named '{name}'. Rename or remove one.")
     if options.decimal and layout.format != "Parquet":
         layout.decimal = options.decimal
@@ -191,7 +186,7 @@ def _workbook(stream: IO[bytes], file: File, options: ReadOptions, wanted: set[s
                     for row in layout.grid[top + 1 : bottom + 1]:
                         row[left] = layout.grid[top][left]
             is_table = len(layout.columns) > 1 and len(cells) > layout.header_row
-            fit = (is_table, len(wanted & set(map(folded, layout.columns))))
+            fit = (is_table, len(wanted & set(map(name_key, layout.columns))))
             best = max(best, (fit, layout), key=lambda pair: pair[0])
             if fit == (True, len(wanted)):
                 break
@@ -229,7 +224,7 @@ def _text(stream: IO[bytes], file: File, options: ReadOptions, wanted: set[str])
     def evenness(delimiter: str) -> float:
         widths = [len(row) for row in split(delimiter, 200) if row]
         commonest = Counter(width for width in widths if width > 1).most_common(1)
-        named = any(wanted & set(map(folded, row)) for row in split(delimiter, _TITLE_ROWS))
+        named = any(wanted & set(map(name_key, row)) for row in split(delimiter, _TITLE_ROWS))
         return named + (commonest[0][1] / len(widths) if commonest else 0)
 
     delimiter = max(",\t;|", key=lambda mark: (evenness(mark), mark in "\t;"))
@@ -252,7 +247,7 @@ def _header_index(grid: Grid, wanted: set[str]) -> int:
     width = usual[len(usual) // 2]
     wide = [i for i, count in enumerate(filled[:_TITLE_ROWS]) if count and count >= 0.6 * width]
     wide = wide or [next(i for i, count in enumerate(filled) if count)]
-    hits = [len(wanted & set(map(folded, grid[i]))) for i in wide]
+    hits = [len(wanted & set(map(name_key, grid[i]))) for i in wide]
     if max(hits):
         return wide[hits.index(max(hits))]
     for here, below in pairwise(wide):

@@ -1,16 +1,12 @@
 """Numbers as people type them: 2.8万公里, ¥5,000, 998 CC, 12%, 1.234,5, (300)."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import NamedTuple
 
-_MISSING = re.compile(
-    r"[-–—_/?.*]*|n\.?/?a\.?|nan|nil|none|unknown|missing|null( .*)?|#(n/a|value!|div/0!|ref!|num!)"
-    r"|[-+]?inf(inity)?|暂无(数据|报价)?|暫無|无|無|未知|不详|不詳|空|缺失|未上牌|面议",
-    re.I,
-)
+from nightmill.storage.reading.cells import fold
+
 _MULTIPLIERS = {
     "千万": 7, "百万": 6, "万": 4, "萬": 4, "亿": 8, "億": 8, "千": 3, "%": -2, "‰": -3,
     "lakhs": 5, "lakh": 5, "lacs": 5, "lac": 5, "crores": 7, "crore": 7, "cr": 7,
@@ -41,12 +37,8 @@ class Typed(NamedTuple):
     unit: str
 
 
-def is_missing(text: str) -> bool:
-    return bool(_MISSING.fullmatch(text))
-
-
 def split_number(text: str) -> Typed | None:
-    text = unicodedata.normalize("NFKC", text).strip().lower().replace("−", "-").replace("’", "'")
+    text = fold(text).strip().replace("−", "-").replace("’", "'")
     in_brackets = text.startswith("(") and text.endswith(")")  # an accountant's minus
     match = _TYPED.fullmatch(text[1:-1] if in_brackets else text) if len(text) < 60 else None
     if match is None or not any(marks(digits := re.sub("[ ']", "", match["digits"]))):
@@ -92,7 +84,5 @@ def value(number: Typed, mark: str, counted_in: int = 0) -> float:
 
 
 def header_multiplier(name: str) -> int:
-    found = re.search(
-        rf"[(\[/] ?(?:in )?({_MULTIPLIER})", unicodedata.normalize("NFKC", name).lower()
-    )
+    found = re.search(rf"[(\[/] ?(?:in )?({_MULTIPLIER})", fold(name))
     return _MULTIPLIERS[found[1]] if found else 0

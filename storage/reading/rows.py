@@ -14,9 +14,9 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from nightmill.storage.errors import DataError
-from nightmill.storage.reading.cells import cell_text
+from nightmill.storage.reading.cells import TOTAL, cell_text, is_missing
 from nightmill.storage.reading.layout import Grid, Layout, as_text, json_record
-from nightmill.storage.reading.numbers import is_missing, split_number
+from nightmill.storage.reading.numbers import split_number
 from nightmill.storage.reading.source import File
 
 Lines = NDArray[np.int64]  # the rows' numbers in their file, from 1
@@ -25,9 +25,6 @@ Batch = tuple[pa.Table, Lines]
 _BLOCK_BYTES = 2**22
 _BLOCK_ROWS = 50_000
 _FOOT_ROWS = 8
-TOTAL = re.compile(
-    r"((grand|sub)[ -]?)?totals?|sum|summe|gesamt|[合总總小共]\s*[计計]|汇总|匯總|总和", re.I
-)
 _NOTE = re.compile(
     r"(notes?|source|generated|exported|printed)\b|\*|#|```|注|备注|说明|制表|导出|(数据)?来源",
     re.I,

@@ -1,11 +1,9 @@
 """A table's cells, typed column by column on request, with a record of how they were read."""
 
-import math
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,16 +13,15 @@ from numpy.typing import NDArray
 
 from nightmill.storage.artifacts import Artifacts
 from nightmill.storage.errors import DataError
-from nightmill.storage.reading import dates, numbers, overlap
-from nightmill.storage.reading.layout import find_layout, match_column, missing_column, open_bytes
+from nightmill.storage.reading import dates, numbers, overlap, roles
+from nightmill.storage.reading.cells import is_missing, match_name, spelling, yes_or_no
+from nightmill.storage.reading.layout import find_layout, missing_column, open_bytes
 from nightmill.storage.reading.numbers import Typed
 from nightmill.storage.reading.record import Part, Reading
 from nightmill.storage.reading.rows import data_rows
 from nightmill.storage.reading.source import ReadOptions, Table
 
 MAX_BYTES_IN_MEMORY = 4 * 2**30
-Kind = Literal["empty", "number", "date", "category", "text", "id"]
-_KIND_SAMPLE = 2000
 _PLACE = (" position", " line", " file")  # no header starts with a space
 
 
@@ -62,7 +59,7 @@ class Sheet:
 
     def find(self, name: str) -> str | None:
         is_exact = self.cells.schema.get_field_index(name) >= 0
-        return name if is_exact else match_column(name, self.columns)
+        return name if is_exact else match_name(name, self.columns)
 
     def column(self, name: str) -> str:
         """The column's name as the file spells it, or an error with the near match."""
@@ -232,7 +229,7 @@ class Sheet:
     ) -> None:
         missing = np.zeros(len(cells), bool)
         suspects = np.unique(codes[unread])
-        missing[suspects] = [numbers.is_missing(cells[code]) for code in suspects]
+        missing[suspects] = [is_missing(cells[code]) for code in suspects]
         wrong = unread & ~missing[codes]
         if strict:
             self.refuse_any(wrong, name, f"is not {kind}. Correct it or leave it blank.")
@@ -243,40 +240,53 @@ class Sheet:
         if rows.any():
             raise self.error(int(rows.argmax()), name, problem)
 
-    def kind(self, name: str) -> Kind:
-        """What a column seems to hold. Ids, codes and years made of digits are "number"."""
-        column = self.cells[self.column(name)]
-        column = column.filter(pc.not_equal(column, ""))
-        spread = column.take(np.arange(0, len(column), math.ceil(len(column) / _KIND_SAMPLE) or 1))
-        is_named_date = re.search("date|日期|时间", name, re.I)  # then 42491 or 20160501 is one
-        is_plain = pc.all(pc.match_substring_regex(spread, r"^-?(0|[1-9]\d*)(\.\d+)?$")).as_py()
-        if is_plain and not is_named_date:
-            return "number"
-        counts = Counter(cell for cell in spread.to_pylist() if not numbers.is_missing(cell))
-        total = counts.total()
-        if not total:
-            return "empty"
-        units: Counter[str] = Counter()
-        dated = 0
-        for cell, count in counts.items():
-            number = numbers.split_number(cell)
-            if number and (
-                len(number.digits) < 2 or not number.digits[:2].isdigit() or cell[0] != "0"
-            ):
-                units[number.unit] += count
-            if not number or number.unit == "年" or (is_named_date and len(cell) > 4):
-                dated += count * bool(dates.readings(cell))
-        if dated >= 0.9 * total:
-            return "date"
-        # "2PM" beside "10AM", or "1d" beside "2h", are labels and not amounts.
-        commonest = max((count for unit, count in units.items() if unit), default=0)
-        if units.total() >= 0.9 * total and units[""] + commonest >= 0.9 * units.total():
-            return "number"
-        length = sum(len(cell) * count for cell, count in counts.items()) / total
-        is_wordy = sum(" " in cell or not cell.isascii() for cell in counts) > len(counts) / 2
-        if is_wordy and length >= 10 and len(counts) > min(100, 0.3 * total):
-            return "text"
-        return "id" if len(counts) > max(20, 0.95 * total) else "category"
+    def role(self, name: str) -> roles.Role:
+        return roles.guess(name := self.column(name), self.cells[name])
+
+    def holds_lists(self, name: str) -> bool:
+        return roles.holds_lists(self.cells[self.column(name)])
+
+    def quantities(self, name: str, role: str) -> NDArray[np.float64]:
+        """A number column, or a date column as years; NaN where missing or unreadable."""
+        if role == "number":
+            return self.numbers(name, strict=False)
+        days = (self.dates(name, strict=False) - np.datetime64("1970")) / np.timedelta64(1, "D")
+        years: NDArray[np.float64] = 1970 + days / 365.25
+        return years
+
+    def yes_no(self, name: str, strict: bool = True) -> NDArray[np.float64]:
+        """1 or 0, and NaN where blank. `strict` is as for `numbers`."""
+        codes, cells = self.distinct(name := self.column(name))
+        if {"0", "-1"} <= set(map(spelling, cells)):
+            raise DataError(
+                f"Column '{name}' has both 0 and -1, so -1 could mean no or unknown. "
+                "Write 0 for no, and leave unknown cells blank."
+            )
+        values = np.array(list(map(yes_or_no, cells)), float)[codes]
+        self._account(name, "yes or no", np.isnan(values), codes, cells, strict)
+        return values
+
+    def frame(self, roles: Mapping[str, str]) -> pd.DataFrame:
+        """Those columns by their roles: numbers, dates, and any other in one spelling."""
+        readers: dict[str, Any] = {"number": self.numbers, "date": self.dates}
+        return pd.DataFrame(
+            {
+                name: readers[role](name, strict=False)
+                if role in readers
+                else self.each(name, spelling, object)
+                for name, role in roles.items()
+            }
+        )
+
+    @staticmethod
+    def joined(sheets: Sequence["Sheet"]) -> "Sheet":
+        return replace(
+            sheets[0],
+            cells=pa.concat_tables([sheet.cells for sheet in sheets]),
+            positions=np.concatenate([sheet.positions for sheet in sheets]),
+            lines=np.concatenate([sheet.lines for sheet in sheets]),
+            files=np.concatenate([sheet.files for sheet in sheets]),
+        )
 
 
 def batches(
@@ -292,14 +302,14 @@ def batches(
         if rows is None and size > MAX_BYTES_IN_MEMORY:
             raise DataError(f"{table.files[0].name} holds over 4 GB of text, this job's limit.")
         if rows and count >= rows:
-            whole = joined(held)
+            whole = Sheet.joined(held)
             for start in range(0, count - rows + 1, rows):
                 yield _sliced(whole, start, start + rows)
             held, count = [_sliced(whole, count - count % rows, count)], count % rows
     if not origin.reading.rows:
         raise DataError(f"{table.files[0].name} has a header but no rows.")
     if count:
-        yield joined(held)
+        yield Sheet.joined(held)
 
 
 def read(artifacts: Artifacts, table: Table, expect: Sequence[str] = ()) -> Sheet:
@@ -330,16 +340,6 @@ def _sliced(sheet: Sheet, start: int, stop: int) -> Sheet:
     )
 
 
-def joined(sheets: list[Sheet]) -> Sheet:
-    return replace(
-        sheets[0],
-        cells=pa.concat_tables([sheet.cells for sheet in sheets]),
-        positions=np.concatenate([sheet.positions for sheet in sheets]),
-        lines=np.concatenate([sheet.lines for sheet in sheets]),
-        files=np.concatenate([sheet.files for sheet in sheets]),
-    )
-
-
 def _pieces(
     artifacts: Artifacts, table: Table, origin: _Origin, expect: list[str]
 ) -> Iterator[Sheet]:
@@ -352,7 +352,7 @@ def _pieces(
         with open_bytes(artifacts, file) as stream:
             layout = find_layout(stream, file, table.options, expect)
             names = names or list(layout.columns)
-            order = [match_column(name, layout.columns) for name in names]
+            order = [match_name(name, layout.columns) for name in names]
             if None in order or len(layout.columns) > len(names):
                 extra = [name for name in layout.columns if name not in order]
                 odd = names[order.index(None)] if None in order else extra[0]

@@ -17,6 +17,7 @@ class Output(NamedTuple):
     partition: str
     as_of: float
     rows: int
+    partition_by: str | None
 
 
 def earlier(connection: sa.Connection, table: str, name: str, until: float) -> list[Output]:

@@ -6,18 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.numbers import is_missing
-from nightmill.storage.reading.sheet import Sheet
-from nightmill.tasks.learning.features import NO, YES, label
+from nightmill import DataError, Sheet
+from nightmill import cells as cell_rules
+from nightmill.storage.reading.cells import is_missing
 from nightmill.tasks.learning.network import Floats
 
 MAX_CATEGORIES = 100
 SEPARATOR = re.compile(r"[|,;，；、┋\n]")
 _NOTHING = {"none", "无", "無", "没有", "沒有", "都没有", "以上都不是"}
-_YES = YES | {"会", "买", "买过", "喜欢", "√", "✓", "✔", "☑"}
-_NO = NO | {"不", "不是", "不会", "不买", "没买过", "不喜欢", "×", "✗"}
-_TICKS = dict.fromkeys(_YES, 1.0) | dict.fromkeys(_NO | _NOTHING, 0.0)
 _MALE, _FEMALE = re.compile(r"(?<![a-z])(male|man|m)\b|男"), re.compile(r"female|woman|\bf\b|女")
 _SEX = re.compile(r"q?[\d\W]*(your |[您你]的)?(sex|gender|性别|性別)是?\W*(\(.*\))?")
 _SEX_BOX = re.compile(r"(?:is|sex|gender|性别|性別)?[\W_]*(male|female|男|女)性?\W*")
@@ -25,7 +21,9 @@ _SEX_BOX = re.compile(r"(?:is|sex|gender|性别|性別)?[\W_]*(male|female|男|�
 
 def is_blank(cell: str) -> bool:
     """To a survey's question, "none" is an answer."""
-    return label(cell) not in _NOTHING and (is_missing(cell) or cell in ("(空)", "(跳过)"))
+    return cell_rules.spelling(cell) not in _NOTHING and (
+        is_missing(cell) or cell in ("(空)", "(跳过)")
+    )
 
 
 def choices(cell: str) -> list[str]:
@@ -36,8 +34,8 @@ def _ticks(sheet: Sheet, name: str) -> Floats:
     """1 or 0; NaN for a blank, and -1 for anything else."""
 
     def tick(cell: str) -> float:
-        word = re.sub(r"^([01])[.,]0+$", r"\1", label(cell))
-        return _TICKS.get(word, np.nan if is_blank(cell) else -1.0)
+        answer = False if cell_rules.spelling(cell) in _NOTHING else cell_rules.yes_or_no(cell)
+        return (np.nan if is_blank(cell) else -1.0) if answer is None else float(answer)
 
     return sheet.each(name, tick)
 
@@ -59,21 +57,23 @@ def _chosen(sheet: Sheet, name: str) -> tuple[list[str], Floats]:
     picked = [[] if is_blank(cell) else choices(cell) for cell in cells]
     counts: Counter[str] = Counter()
     for some, count in zip(picked, np.bincount(codes).tolist(), strict=True):
-        counts.update({one: count for one in some if label(one) not in _NOTHING})
-    spelling = {label(one): one for one in sorted(counts, key=lambda one: (counts[one], one))}
+        counts.update({one: count for one in some if cell_rules.spelling(one) not in _NOTHING})
+    spelling = {
+        cell_rules.spelling(one): one for one in sorted(counts, key=lambda one: (counts[one], one))
+    }
     if len(spelling) > MAX_CATEGORIES:
         raise DataError(
             f"Column '{name}' has {len(spelling):,} different choices; the limit is "
             f"{MAX_CATEGORIES} categories. Separate several choices with | or ;."
         )
     keys = sorted(spelling)
-    sets = [set(map(label, some)) for some in picked]
+    sets = [set(map(cell_rules.spelling, some)) for some in picked]
     table = np.array([[key in some if some else np.nan for some in sets] for key in keys])
     return [spelling[key] for key in keys], table.astype(np.float32)[:, codes]
 
 
 def _ticks_both_sexes(cell: str) -> bool:
-    text = label(cell)
+    text = cell_rules.spelling(cell)
     is_both = bool(_MALE.search(text) and _FEMALE.search(text)) or text == "both"
     return is_both or bool(re.fullmatch(r"\d ?[|,;、┋/+&] ?[1-9]", text))
 
@@ -82,10 +82,12 @@ def _sex_columns(sheet: Sheet, inputs: Sequence[str]) -> list[str]:
     """By name, or else by answers. Beside the viewer's own, "children's sex" may well be both."""
 
     def has_both(name: str) -> bool:
-        cells = set(map(label, sheet.distinct(name)[1][:50]))
+        cells = set(map(cell_rules.spelling, sheet.distinct(name)[1][:50]))
         return any(cells >= pair for pair in ({"male", "female"}, {"m", "f"}, {"男", "女"}))
 
-    return [name for name in inputs if _SEX.fullmatch(label(name))] or [*filter(has_both, inputs)]
+    return [name for name in inputs if _SEX.fullmatch(cell_rules.spelling(name))] or [
+        *filter(has_both, inputs)
+    ]
 
 
 def without_illegal(
@@ -95,7 +97,7 @@ def without_illegal(
     quiet, faults = sheet.uncounted(), {}
     for name in _sex_columns(sheet, inputs):
         faults[f"both sexes ticked in '{name}'"] = sheet.each(name, _ticks_both_sexes)
-    groups = [[name for name in inputs if _SEX_BOX.fullmatch(label(name))]]
+    groups = [[name for name in inputs if _SEX_BOX.fullmatch(cell_rules.spelling(name))]]
     for given in single:
         if found := sheet.find(given):
             several = sheet.each(found, lambda cell: len(choices(cell)) > 1)

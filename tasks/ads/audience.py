@@ -4,11 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.record import Reading
+from nightmill import DataError, Reading, earlier_outputs, read, read_output, this_job
 from nightmill.tasks.ads import columns
 from nightmill.tasks.ads.records import Audience
-from nightmill.tasks.context import earlier_outputs, read, read_output, this_job
 
 _ROWS_AT_ONCE = 300_000
 

@@ -5,15 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nightmill.storage.errors import DataError, near_match
-from nightmill.storage.reading.cells import folded
-from nightmill.storage.reading.record import Reading
-from nightmill.storage.reading.sheet import Sheet
-from nightmill.storage.results.outputs import Output
+from nightmill import DataError, Output, Reading, Sheet, artifacts, near_match, read_output
+from nightmill import cells as cell_rules
+from nightmill.storage.reading.cells import name_key
 from nightmill.tasks.ads import columns, cycles
 from nightmill.tasks.ads.records import Audience, Book, Sale, Settled
-from nightmill.tasks.context import artifacts, read_output
-from nightmill.tasks.learning.features import label
 
 MAX_BIDS = 200_000
 MAX_BIDS_A_SLOT = 2000
@@ -25,7 +21,7 @@ _STORED = ["slot", "advertiser", "seconds", "amount", "category", "weight"]
 
 def reserves_of(output: Output) -> pd.Series:
     prices = read_output("slot_prices", output.job_id)
-    return prices.set_index(prices["slot"].map(label))["reserve"]
+    return prices.set_index(prices["slot"].map(cell_rules.spelling))["reserve"]
 
 
 def _card(sheet: Sheet) -> pd.DataFrame:
@@ -56,7 +52,7 @@ def _book(bids: pd.DataFrame, card: pd.DataFrame, reserves: pd.Series) -> Book:
 def rebooked(past: pd.DataFrame, card: Sheet, reserves: pd.Series) -> Book | None:
     """An earlier auction's bids, under other reserves."""
     slots = _card(card)
-    bids = past.set_index(past["slot"].map(label).to_numpy())[_STORED]
+    bids = past.set_index(past["slot"].map(cell_rules.spelling).to_numpy())[_STORED]
     bids = bids[bids.index.isin(slots.index)]
     return _book(bids, slots, reserves) if len(bids) else None
 
@@ -66,12 +62,12 @@ def _weights(sheet: Sheet, audience: Audience) -> tuple[pd.Series, Reading]:
     from nightmill.tasks.ads.audience import matches
 
     matched, reading = matches(audience)
-    categories = sheet.text("category").map(folded).to_numpy()
-    known = [*map(folded, matched.columns), ""]
+    categories = sheet.text("category").map(name_key).to_numpy()
+    known = [*map(name_key, matched.columns), ""]
     if (unknown := ~np.isin(categories, known)).any():
         hint = near_match(sheet.text("category").iloc[unknown.argmax()], matched.columns)
         raise sheet.error(int(unknown.argmax()), "category", f"is not in ad_matches. {hint}")
-    relative = matched.div(matched.mean(axis=1), axis=0).rename(columns=folded).stack()
+    relative = matched.div(matched.mean(axis=1), axis=0).rename(columns=name_key).stack()
     pairs = pd.MultiIndex.from_arrays([columns.keys(sheet, "slot"), categories])
     weights = relative.reindex(pairs)
     sheet.reading.count_cells("category", "no match known, so unweighted", weights.isna().sum())

@@ -4,16 +4,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.sheet import Sheet
-from nightmill.tasks.learning.features import label
+from nightmill import DataError, Sheet
+from nightmill import cells as cell_rules
 
 MAX_SLOTS = 5000
 
 
 def keys(sheet: Sheet, name: str) -> NDArray[np.object_]:
     """Names in one spelling, so that `C1-1` and `c1-1 ` are the same slot."""
-    found = sheet.each(name, label).astype(object)
+    found = sheet.each(name, cell_rules.spelling).astype(object)
     sheet.reading.columns.setdefault(sheet.column(name), "text")
     sheet.refuse_any(found == "", name, "is blank. Fill it in or remove the row.")
     return found
@@ -46,6 +45,6 @@ def of_cycle(sheet: Sheet, cycle: str, must_match: bool = False) -> Sheet:
     cycles = keys(sheet, "cycle")
     if len(set(cycles)) == 1 and not must_match:
         return sheet
-    if label(cycle) not in cycles:
+    if cell_rules.spelling(cycle) not in cycles:
         raise sheet.error(0, "cycle", f"is not cycle '{cycle}', nor is any row. Give --cycle.")
-    return sheet.drop(cycles != label(cycle), "of another cycle")
+    return sheet.drop(cycles != cell_rules.spelling(cycle), "of another cycle")

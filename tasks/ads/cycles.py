@@ -3,9 +3,7 @@
 import re
 from datetime import datetime, timedelta
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.results.outputs import Output
-from nightmill.tasks.context import earlier_outputs, this_job
+from nightmill import DataError, Output, earlier_outputs, this_job
 
 
 def _named(start: datetime) -> str:

@@ -1,29 +1,37 @@
 """TV advertising: which ads to push to whom, each slot's reserve price, and the auction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading import layout
-from nightmill.storage.reading.source import Table
-from nightmill.storage.references import Artifact
-from nightmill.storage.registry import NewModel
-from nightmill.tasks.ads import cycles, options, reports, steps
-from nightmill.tasks.ads.records import Audience, Book, Method, Operator, Rules, Sale
-from nightmill.tasks.context import artifacts, progress
-from nightmill.tasks.flow import gather, job
-from nightmill.tasks.learning.predicting import check_columns, predict_table
-from nightmill.tasks.outcome import Outcome, Rows
-from nightmill.tasks.params import (
+from nightmill import (
+    Artifact,
     ColumnOf,
+    DataError,
     Ignore,
+    Model,
     ModelVersion,
     Needs,
+    NewModel,
+    Outcome,
     Promote,
     RecordId,
+    Rows,
+    Scores,
     Seed,
+    Table,
     about,
+    artifacts,
+    gather,
+    job,
+    needs_model,
+    predict_table,
+    progress,
+    scorer,
 )
+from nightmill import artifacts as stored
+from nightmill.storage.reading import layout
+from nightmill.tasks.ads import cycles, options, reports, steps
+from nightmill.tasks.ads.records import Audience, Book, Method, Operator, Rules, Sale
 
 _NAME = {"pattern": r"^[^\x00-\x1f]*[^\s\x00-\x1f][^\x00-\x1f]*$", "max_length": 100}
 Watching = Annotated[Table | None, Needs("slot"), about("Who watches when: record_id and slot")]
@@ -102,7 +110,7 @@ async def train(
     )
 
 
-@job("ads.match", check=lambda given: check_columns("ads", given.data, given.model_version))
+@job("ads.match", check=needs_model("ads"))
 async def match(
     data: Annotated[Table, about("Households, with the columns that the model learnt from")],
     id: RecordId = None,
@@ -118,13 +126,7 @@ async def match(
         "pushed_nothing": unreached,
         "model_version": found.model.version,
     }
-    report = reports.matches(result)
-    return Outcome(
-        result,
-        {"ad_matches": Rows(found.parts, built_in=True)},
-        report=report,
-        reading=[found.reading],
-    )
+    return found.outcome("ad_matches", result, reports.matches(result), built_in=True)
 
 
 def _check_rules(given: Any) -> None:
@@ -240,3 +242,10 @@ async def _replays(sale: Sale, flat_reserves: Sequence[float]) -> list[dict[str,
     return [
         one | {"change": one["revenue"] / base - 1 if base else None} for one in (free, *others)
     ]
+
+
+@scorer("ads", listed_as="matches")
+def load(model: Model) -> Callable[..., Scores]:
+    from nightmill.tasks.ads.scorer import Scorer
+
+    return Scorer(model.payload, stored()).score

@@ -78,10 +78,10 @@ def train(
 
     left_out = np.repeat(np.arange(FOLDS + 1), recipe.members)
     weights = network.initial(len(left_out), rng)
-    *_, (last, thresholds) = network.layers(weights)
+    *_, (last, biases) = network.layers(weights)
     share = (np.nansum(y, axis=1) + 1) / (known.sum(axis=0) + 2)
     last *= 0.1
-    thresholds[:] = np.log(share / (1 - share))[:, None] / (2 if is_tanh else 1)
+    biases[:] = np.log(share / (1 - share))[:, None] / (2 if is_tanh else 1)
     penalty = np.zeros_like(weights[:1])
     for matrix, _ in network.layers(penalty):
         matrix[:] = recipe.penalty / rows
@@ -96,8 +96,8 @@ def train(
             seen += recipe.noise * rng.standard_normal(seen.shape, np.float32)
         own = (fold[batch] != left_out[:, None]).astype(np.float32)
         own /= np.maximum(own.sum(axis=1, keepdims=True), 1)
-        emphasis = own[:, None] * known[batch].T
-        gradient, _ = network.gradient(weights, seen, targets[batch].T, emphasis, loss)
+        sample_weight = own[:, None] * known[batch].T
+        gradient, _ = network.gradient(weights, seen, targets[batch].T, sample_weight, loss)
         gradient += penalty * weights
         if recipe.lasso:
             gradient[:, first] += recipe.lasso / rows * np.clip(100 * weights[:, first], -1, 1)
@@ -114,10 +114,10 @@ def train(
 
 
 def _absorbed(network: Network, weights: Floats, coding: Floats, centre: Floats) -> Floats:
-    matrix, thresholds = next(network.layers(weights.astype(np.float64)))
+    matrix, biases = next(network.layers(weights.astype(np.float64)))
     wide = matrix @ coding
-    rest = weights[:, matrix[0].size + thresholds[0].size :]
-    return np.hstack([wide.reshape(len(weights), -1), (thresholds - wide @ centre)[..., 0], rest])
+    rest = weights[:, matrix[0].size + biases[0].size :]
+    return np.hstack([wide.reshape(len(weights), -1), (biases - wide @ centre)[..., 0], rest])
 
 
 def _chances(network: Network, weights: Floats, x: Floats) -> Floats:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from nightmill.storage.errors import DataError
+from nightmill import DataError
 from nightmill.storage.reading import numbers
 
 

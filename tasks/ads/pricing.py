@@ -5,14 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.record import Reading
-from nightmill.storage.reading.sheet import Sheet
+from nightmill import DataError, Reading, Sheet, artifacts, read, read_output
+from nightmill import cells as cell_rules
 from nightmill.tasks.ads import bids, columns, cycles, fuzzy, options, slots
 from nightmill.tasks.ads.fuzzy import Floats
 from nightmill.tasks.ads.records import FACTORS, GRADES, Audience, Priced, Rules
-from nightmill.tasks.context import artifacts, read, read_output
-from nightmill.tasks.learning.features import label
 
 
 class _Elsewhere:
@@ -44,7 +41,12 @@ class _Elsewhere:
             self.notes.append("bidders is left out: no such column, and no earlier auction.")
             return None
         self.notes.append(f"bidders comes from the auction of cycle {self.auction.partition}.")
-        counts = self.bids["advertiser"].map(label).groupby(self.bids["slot"].map(label)).nunique()
+        counts = (
+            self.bids["advertiser"]
+            .map(cell_rules.spelling)
+            .groupby(self.bids["slot"].map(cell_rules.spelling))
+            .nunique()
+        )
         return np.asarray(counts.reindex(keys, fill_value=0), float)
 
     def _desire(self, audience: Audience, keys: pd.Index) -> Floats:

@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from nightmill.storage.reading.record import Reading
-from nightmill.storage.reading.source import Table
-from nightmill.storage.references import Artifact
-from nightmill.storage.registry import Contest
+from nightmill import Artifact, Contest, Reading, Table
 
 Method = Literal["logistic", "bp", "ensemble"]
 Operator = Literal["weighted-average", "max-min", "max-product", "bounded-sum"]

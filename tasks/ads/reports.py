@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from nightmill import Cell, Chart, Grid, Report, Series
 from nightmill.tasks.ads.records import GRADES, Survey, Trial
-from nightmill.tasks.outcome import Cell, Chart, Grid, Report, Series
 
 _METHODS = {
     "logistic": "logistic regression",

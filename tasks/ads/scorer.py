@@ -7,9 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from nightmill.storage.artifacts import Artifacts
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.sheet import Sheet
+from nightmill import Artifacts, DataError, Sheet
 from nightmill.tasks.ads import matching
 from nightmill.tasks.learning.features import UNKNOWN, Encoder, Feature
 from nightmill.tasks.learning.network import Floats
@@ -59,7 +57,7 @@ class Scorer:
         x = inputs(self.encoder, sheet, self._ranges)
         return np.where(np.isnan(x), self._means, x)
 
-    def score(self, sheet: Sheet, **options: Any) -> dict[str, NDArray[Any]]:
+    def score(self, sheet: Sheet) -> dict[str, NDArray[Any]]:
         x = self.inputs(sheet)
         if len(sheet) >= 20:
             self._check_coding(sheet)
@@ -77,7 +75,7 @@ class Scorer:
             is_closed = one.role == "number" or 0 < len(one.values) <= 5
             if is_closed and sheet.reading.cells.get(name, {}).get(_FILLED) == len(sheet):
                 cells = sheet.distinct(name)[1]
-                if sum(map(bool, cells)) > 1 and sheet.kind(name) != "empty":
+                if sum(map(bool, cells)) > 1 and sheet.role(name) != "empty":
                     learnt = ", ".join(one.values) or f"numbers from {one.low:g} to {one.high:g}"
                     raise DataError(
                         f"Column '{name}' holds answers such as '{max(cells)[:40]}', but the "

@@ -7,10 +7,8 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from nightmill.storage.errors import DataError, near_match
-from nightmill.storage.reading.cells import folded
-from nightmill.storage.reading.layout import match_column
-from nightmill.storage.reading.sheet import Sheet
+from nightmill import DataError, Sheet, near_match
+from nightmill.storage.reading.cells import match_name, name_key
 from nightmill.tasks.ads import columns, fuzzy, options
 from nightmill.tasks.ads.answers import is_blank
 from nightmill.tasks.ads.fuzzy import Floats
@@ -44,7 +42,7 @@ class Slots:
 def by_factor(option: str, given: Mapping[str, T], factors: Sequence[str]) -> dict[str, T]:
     found = {}
     for name, value in given.items():
-        if (factor := match_column(name, factors)) is None:
+        if (factor := match_name(name, factors)) is None:
             raise DataError(f"{option}: there is no factor '{name}'. {near_match(name, factors)}")
         found[factor] = value
     return found
@@ -54,10 +52,10 @@ def factors_of(sheet: Sheet, given: list[str]) -> list[str]:
     if given or not sheet.find("factor"):
         return list(dict.fromkeys(given or FACTORS))
     cells = sorted(filter(None, sheet.distinct("factor")[1]))
-    names = {folded(name): name for name in cells}
+    names = {name_key(name): name for name in cells}
     if len(names) > MAX_FACTORS:
         raise DataError(f"The votes name {len(names)} factors; the limit is {MAX_FACTORS}.")
-    usual = [name for name in FACTORS if names.pop(folded(name), None)]
+    usual = [name for name in FACTORS if names.pop(name_key(name), None)]
     return usual + list(names.values())
 
 
@@ -97,7 +95,7 @@ def read_slots(
 
 def _ballots(sheet: Sheet, name: str) -> Floats:
     """(row, grade) from a column of grades, each row counting its `votes` or else once."""
-    grades = sheet.each(name, lambda cell: _GRADE_OF.get(folded(cell), -1))
+    grades = sheet.each(name, lambda cell: _GRADE_OF.get(name_key(cell), -1))
     wrong = (grades < 0) & ~sheet.each(name, is_blank)
     sheet.refuse_any(wrong, name, f"is not a grade. Use {', '.join(GRADES)}.")
     sheet.reading.columns[sheet.column(name)] = "graded votes"
@@ -110,15 +108,17 @@ def _votes(sheet: Sheet, factor: str) -> Floats | None:
     """(row, grade), or None where the file has no votes on the factor."""
     if not sheet.find("factor"):
         cells = sheet.distinct(factor)[1] if sheet.find(factor) else []
-        is_graded = sum(folded(cell) in _GRADE_OF for cell in cells) * 2 >= max(len(cells), 1)
+        is_graded = sum(name_key(cell) in _GRADE_OF for cell in cells) * 2 >= max(len(cells), 1)
         return _ballots(sheet, factor) if is_graded else None
     columns.keys(sheet, "factor")
-    rows = sheet.each("factor", lambda cell: folded(cell) == folded(factor))
+    rows = sheet.each("factor", lambda cell: name_key(cell) == name_key(factor))
     if not rows.any():
         return None
     if sheet.find("grade"):
         return np.asarray(_ballots(sheet, "grade") * rows[:, None])
-    graded = {_GRADE_OF[folded(name)]: name for name in sheet.columns if folded(name) in _GRADE_OF}
+    graded = {
+        _GRADE_OF[name_key(name)]: name for name in sheet.columns if name_key(name) in _GRADE_OF
+    }
     if len(graded) < 5:
         raise DataError(
             "Beside `slot` and `factor`, votes need a `grade` column, or the five columns "

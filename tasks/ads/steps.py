@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from nightmill.storage.reading.source import Table
-from nightmill.storage.references import Artifact
+from nightmill import Artifact, Table, artifacts, metric, read, step
 from nightmill.tasks.ads import cycles
 from nightmill.tasks.ads.records import (
     FACTORS,
@@ -18,8 +17,6 @@ from nightmill.tasks.ads.records import (
     Survey,
     Trial,
 )
-from nightmill.tasks.context import artifacts, metric, read
-from nightmill.tasks.flow import step
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,16 +7,24 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.cells import folded
-from nightmill.storage.reading.sheet import Sheet
-from nightmill.storage.registry import Model
+from nightmill import (
+    DataError,
+    Hashes,
+    Model,
+    Role,
+    Sheet,
+    artifacts,
+    champion,
+    fold_of,
+    identities,
+    record_hashes,
+)
+from nightmill import cells as cell_rules
+from nightmill.storage.reading.cells import name_key
 from nightmill.tasks.ads import answers, matching, options
 from nightmill.tasks.ads.records import Survey
 from nightmill.tasks.ads.scorer import MAX_ANSWERS, Scorer, inputs, width
-from nightmill.tasks.context import artifacts, champion
-from nightmill.tasks.learning.features import Encoder, Feature, Role, label, quantity, record_hashes
-from nightmill.tasks.learning.folds import Hashes, fold_of, identities
+from nightmill.tasks.learning.features import Encoder, Feature
 from nightmill.tasks.learning.network import Floats
 
 MIN_ROWS = 30
@@ -34,7 +42,7 @@ def prepare(
     ignored, reading = [sheet.column(name) for name in ignore], sheet.reading
     reading.columns |= dict.fromkeys(ignored, "ignored") | dict.fromkeys(labels, "label")
     columns = sorted(
-        set(sheet.columns) - {*labels, *ignored}, key=lambda name: (folded(name), name)
+        set(sheet.columns) - {*labels, *ignored}, key=lambda name: (name_key(name), name)
     )
     _within_limits(len(sheet), len(columns))
     limits = {sheet.column(name): ends for name, ends in options.ranges(ranges).items()}
@@ -101,19 +109,21 @@ def _need_both_answers(categories: Sequence[str], y: Floats) -> None:
 
 
 def _role(sheet: Sheet, name: str) -> Role | None:
-    kind, (codes, cells) = sheet.kind(name), sheet.distinct(name)
+    kind, (codes, cells) = sheet.role(name), sheet.distinct(name)
     is_unique = len(cells) > 0.9 * len(sheet)
-    if kind == "empty" or (_ID.fullmatch(label(name)) and len(cells) > 0.3 * len(sheet)):
+    if kind == "empty" or (
+        _ID.fullmatch(cell_rules.spelling(name)) and len(cells) > 0.3 * len(sheet)
+    ):
         return None
     if kind == "number":
         values = np.sort(sheet.numbers(name, strict=False))
         return None if is_unique and (np.diff(values) == 1).mean() > 0.8 else "number"
     if kind == "date":  # birthdays tell people apart; the day of the survey does not
-        years = quantity(sheet, name, "date")
+        years = sheet.quantities(name, "date")
         return "date" if np.nanmax(years) - np.nanmin(years) > 10 else None
     picked = [answers.choices(cell) for cell in cells]
     has_several = np.array([len(some) > 1 for some in picked])[codes].mean() > 0.05
-    offered = {label(one) for some in picked for one in some}
+    offered = {cell_rules.spelling(one) for some in picked for one in some}
     if has_several and len(offered) < min(len(cells), 2 * MAX_ANSWERS):
         return "text"
     return "category" if kind == "category" else None

@@ -5,10 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.cells import folded
+from nightmill import DataError, Sheet
+from nightmill.storage.reading.cells import name_key
 from nightmill.storage.reading.dates import readings
-from nightmill.storage.reading.sheet import Sheet
 from nightmill.tasks.borrowing import callnumbers
 from nightmill.tasks.borrowing.request import Columns
 
@@ -49,7 +48,7 @@ class Roles:
 
 def month_of_year(text: str) -> int | None:
     """From 0."""
-    return _MONTH_NAMES.get(folded(text).rstrip("."))
+    return _MONTH_NAMES.get(name_key(text).rstrip("."))
 
 
 def month_columns(names: Sequence[str]) -> dict[str, int]:
@@ -71,7 +70,7 @@ def month_columns(names: Sequence[str]) -> dict[str, int]:
 
 def _named(names: Sequence[str], pattern: str, whole: bool = False) -> list[str]:
     match = re.fullmatch if whole else re.search
-    return [name for name in names if match(pattern, re.sub(r"\(.*\)$", "", folded(name)))]
+    return [name for name in names if match(pattern, re.sub(r"\(.*\)$", "", name_key(name)))]
 
 
 def _only(sheet: Sheet, found: Sequence[str], what: str, option: str) -> str | None:
@@ -84,23 +83,23 @@ def _only(sheet: Sheet, found: Sequence[str], what: str, option: str) -> str | N
 
 
 def _series(sheet: Sheet, names: Sequence[str], is_wide: bool) -> str | None:
-    names = [name for name in names if sheet.kind(name) != "empty"]
+    names = [name for name in names if sheet.role(name) != "empty"]
     if named := _named(names, CALL_NUMBER) or _named(names, _CLASS):
         of_books = [name for name in named if not _named([name], "读者|讀者|reader|patron|user")]
         if of_books:
             return of_books[0]
     if is_wide:
-        words = [name for name in names if sheet.kind(name) != "number"]
+        words = [name for name in names if sheet.role(name) != "number"]
         first = [name for name in names if name == sheet.columns[0]]
         return next(iter(words or first), None)
     if len(names) > 1:
-        words = [name for name in names if sheet.kind(name) != "number"]
+        words = [name for name in names if sheet.role(name) != "number"]
         names = [n for n in words if callnumbers.detect(sheet.distinct(n)[1]) != "none"] or names
     return _only(sheet, names, "the class or call number", "--series")
 
 
 def _date(sheet: Sheet, names: Sequence[str]) -> str:
-    dates = [name for name in names if sheet.kind(name) == "date"]
+    dates = [name for name in names if sheet.role(name) == "date"]
     dates = dates or _named(names, "date|month|period|日期|时间|月|일자")
     dates = [name for name in dates if name not in _named(dates, _OTHER_DATE)] or dates
     found = _only(sheet, _named(dates, _LOAN_DATE) or dates, "the loan's date", "--date")
@@ -132,7 +131,7 @@ def roles(sheet: Sheet, given: Columns, months: Sequence[str]) -> Roles:
         numbers = _named(free, _COUNT, whole=True)
         if not numbers:
             others = [name for name in free if not _named([name], f"{CALL_NUMBER}|{_CLASS}|{_ID}")]
-            numbers = [name for name in others if sheet.kind(name) == "number"]
+            numbers = [name for name in others if sheet.role(name) == "number"]
             labels = [name for name in sheet.columns if name not in (date, *numbers)]
             if numbers and not (year or _is_monthly(cells) or _is_tally(sheet, date, labels)):
                 numbers = []

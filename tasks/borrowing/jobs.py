@@ -3,16 +3,11 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.source import Table
+from nightmill import ColumnOf, DataError, Outcome, Rows, Seed, Table, about, gather, job, progress
 from nightmill.tasks.borrowing import steps
 from nightmill.tasks.borrowing.callnumbers import Scheme
 from nightmill.tasks.borrowing.periods import Calendar
 from nightmill.tasks.borrowing.request import Columns
-from nightmill.tasks.context import progress
-from nightmill.tasks.flow import gather, job
-from nightmill.tasks.outcome import Outcome, Rows
-from nightmill.tasks.params import ColumnOf, Seed, about
 
 
 def _calendar(closed: Sequence[int], starts: Sequence[int]) -> Calendar:

@@ -7,11 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.cells import folded
-from nightmill.storage.reading.record import Reading
-from nightmill.storage.reading.rows import TOTAL
-from nightmill.storage.reading.sheet import Sheet
+from nightmill import DataError, Reading, Sheet
+from nightmill.storage.reading.cells import TOTAL, name_key
 from nightmill.tasks.borrowing import callnumbers, columns
 from nightmill.tasks.borrowing.columns import Roles
 from nightmill.tasks.borrowing.request import Columns
@@ -43,7 +40,7 @@ def read_loans(sheet: Sheet, given: Columns) -> Loans:
     roles = columns.roles(sheet, given, list(months))
     if roles.series:
         codes, cells = sheet.distinct(roles.series)
-        is_total = np.array([len(c) < 12 and bool(TOTAL.fullmatch(folded(c))) for c in cells])
+        is_total = np.array([len(c) < 12 and bool(TOTAL.fullmatch(name_key(c))) for c in cells])
         sheet = sheet.drop(is_total[codes], "totals rows")
     return _wide(sheet, given, roles, months) if months else _long(sheet, given, roles)
 
@@ -76,7 +73,7 @@ def _classes(
         # Labels such as N1402 in a table of counts are the user's own classes.
         shelved = sum(bool(re.search(r"\d[./]\w", number)) for number in numbers[:1000])
         is_shelved = shelved > min(len(numbers), 1000) / 2
-        is_named = re.search(columns.CALL_NUMBER, folded(name))
+        is_named = re.search(columns.CALL_NUMBER, name_key(name))
         scheme = callnumbers.detect(numbers) if is_records or is_named or is_shelved else "none"
         if scheme == "none" and is_named and is_records and len(cells) > _MOST_PLAIN_CLASSES:
             raise DataError(

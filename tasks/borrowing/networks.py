@@ -29,7 +29,7 @@ def bp(loans: Array, ahead: int, rng: np.random.Generator) -> tuple[Array, Array
     time = 2 * (np.arange(months + ahead) - start) / np.maximum(months - 1 - start, 1) - 1
     low = np.nanmin(loans, axis=1, keepdims=True)
     span = np.nanmax(loans, axis=1, keepdims=True) - low
-    x, y, emphasis = (
+    x, y, sample_weight = (
         values[:, None].astype(np.float32)
         for values in (
             time,
@@ -41,26 +41,28 @@ def bp(loans: Array, ahead: int, rng: np.random.Generator) -> tuple[Array, Array
     epochs = np.zeros(len(loans), int)
     for rows in _batches(len(loans)):
         weights[rows], epochs[rows] = _train_until_flat(
-            weights[rows], x[rows, :, :months], y[rows], emphasis[rows]
+            weights[rows], x[rows, :, :months], y[rows], sample_weight[rows]
         )
     return np.maximum(low + span * (BP.predict(weights, x[:, :, months:])[:, 0] + 0.5), 0), epochs
 
 
-def _train_until_flat(weights: Array, x: Array, y: Array, emphasis: Array) -> tuple[Array, Array]:
+def _train_until_flat(
+    weights: Array, x: Array, y: Array, sample_weight: Array
+) -> tuple[Array, Array]:
     """A class leaves the batch once its error stops falling."""
     adam, gradient = Adam(weights), np.zeros_like(weights)
     active, epochs = np.arange(len(weights)), np.zeros(len(weights), int)
     final, least = weights.copy(), np.full(len(weights), np.inf)
     for epoch in range(_CHECK_EVERY, MAX_EPOCHS + 1, _CHECK_EVERY):
         for _ in range(_CHECK_EVERY):
-            gradient[active], fitted = BP.gradient(weights[active], x, y, emphasis)
+            gradient[active], fitted = BP.gradient(weights[active], x, y, sample_weight)
             adam.step(gradient, BP_RATE)
-        error = ((fitted - y) ** 2 * emphasis).sum(axis=(1, 2))
+        error = ((fitted - y) ** 2 * sample_weight).sum(axis=(1, 2))
         going = error < least[active] - _LEAST_GAIN
         final[active], least[active], epochs[active] = weights[active], error, epoch
         if not going.any():
             break
-        active, x, y, emphasis = active[going], x[going], y[going], emphasis[going]
+        active, x, y, sample_weight = active[going], x[going], y[going], sample_weight[going]
     return final, epochs
 
 
@@ -93,9 +95,9 @@ def shared(
         at = rng.integers(len(cuts), size=_BATCH)
         window = np.ascontiguousarray(windows[classes[at], cuts[at]].T)
         x, centre, scale = _scaled(window[:lags], year)
-        emphasis = targets[classes[at], cuts[at]].T * np.sqrt(scale) / _BATCH
+        sample_weight = targets[classes[at], cuts[at]].T * np.sqrt(scale) / _BATCH
         y = (window[lags:] - centre) / scale
-        gradient, _ = network.gradient(weights, x, y, emphasis, "absolute")
+        gradient, _ = network.gradient(weights, x, y, sample_weight, "absolute")
         adam.step(gradient, 2e-3 * min((update + 1) / 20, 1 - update / updates))
     latest = windows[:, months, :lags].T
     x, centre, scale = _scaled(latest, year)
@@ -128,12 +130,12 @@ def _own(data: Adjusted, ahead: int, rng: np.random.Generator) -> Array:
     x, centre = inputs(first, months)
     y = (path[:, None, first:months] - centre).astype(np.float32)
     used = (data.known & (np.cumsum(data.known, axis=1) > year))[:, None, first:]
-    emphasis = ratio(used, used.sum(axis=2, keepdims=True), 0).astype(np.float32)
+    sample_weight = ratio(used, used.sum(axis=2, keepdims=True), 0).astype(np.float32)
     network = Network((year + 2, 4, 1))
     weights = network.initial(len(logs), rng) * np.float32(0.3)
     adam = Adam(weights, decay=6)
     for epoch in range(_OWN_EPOCHS):
-        gradient, _ = network.gradient(weights, x, y, emphasis, "absolute")
+        gradient, _ = network.gradient(weights, x, y, sample_weight, "absolute")
         adam.step(gradient, 0.04 * (1 - epoch / _OWN_EPOCHS))
     for month in range(months, months + ahead):
         x, centre = inputs(month, month + 1)

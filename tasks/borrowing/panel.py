@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nightmill.storage.errors import DataError
+from nightmill import DataError
 from nightmill.tasks.borrowing.loans import Loans
 from nightmill.tasks.borrowing.periods import Calendar, month_label
 from nightmill.tasks.borrowing.seasons import Array, ratio, trailing

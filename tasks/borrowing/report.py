@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from nightmill import Chart, ChartPicker, Grid, Report, Series
 from nightmill.tasks.borrowing.findings import Findings
 from nightmill.tasks.borrowing.periods import month_label
 from nightmill.tasks.borrowing.seasons import Array
-from nightmill.tasks.outcome import Chart, ChartPicker, Grid, Report, Series
 
 _CHARTS = 100
 _LISTED = 500

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from nightmill.storage.reading.record import Reading
-from nightmill.storage.references import Artifact
+from nightmill import Artifact, Reading
 from nightmill.tasks.borrowing.callnumbers import Scheme
 from nightmill.tasks.borrowing.periods import Timeline
 

@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nightmill.storage.reading.source import Table
-from nightmill.storage.references import Artifact
-from nightmill.tasks.borrowing.periods import Calendar, Timeline
-from nightmill.tasks.borrowing.request import Columns, History
-from nightmill.tasks.context import (
+from nightmill import (
+    Artifact,
+    Report,
+    Table,
     artifacts,
     earlier_outputs,
     read,
     read_batches,
     read_output,
+    step,
     this_job,
 )
-from nightmill.tasks.flow import step
-from nightmill.tasks.outcome import Report
+from nightmill.tasks.borrowing.periods import Calendar, Timeline
+from nightmill.tasks.borrowing.request import Columns, History
 
 _CLASSES_PER_BLOCK = 2000
 _BACKTESTS = 4

@@ -1,13 +1,12 @@
-"""What the car flows and their steps pass each other."""
+"""What the steps pass each other, what a model stores, and the jobs' results."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from nightmill.storage.reading.record import Reading
-from nightmill.storage.references import Artifact
+from nightmill import Artifact, Contest, Model, Reading
 
 Method = Literal["linear", "bp", "ga-bp", "ensemble"]
-MemberKind = Literal["linear", "network", "trees", "embedding", "kernel"]
+RegressorKind = Literal["linear", "network", "trees", "embedding", "kernel"]
 
 # name: (default, least, most). The genetic algorithm searches between the two, by ratios.
 SETTINGS = {
@@ -25,6 +24,19 @@ SETTINGS = {
 
 
 @dataclass(frozen=True)
+class TrainingSettings:
+    hidden: list[int]
+    iterations: int
+    goal: float
+    rate: float | None  # of gradient descent; None for Levenberg-Marquardt
+    population: int
+    generations: int
+    islands: int
+    budget: int
+    seed: int
+
+
+@dataclass(frozen=True)
 class Dataset:
     """`part` is which of the listings to learn from.
 
@@ -39,8 +51,8 @@ class Dataset:
 
 
 @dataclass(frozen=True)
-class Member:
-    kind: MemberKind
+class Regressor:
+    kind: RegressorKind
     arrays: Artifact
     weight: float = 1.0
 
@@ -51,7 +63,26 @@ class Valuation:
 
     encoder: Artifact
     scales: Artifact
-    members: list[Member]
+    members: list[Regressor]
+
+
+@dataclass
+class Trained:
+    valuation: Valuation
+    iterations: int | None = None
+    stop: str | None = None
+    curve: list[tuple[float, float]] = field(default_factory=list)
+    evolution: list[float] = field(default_factory=list)  # the lowest error by generation
+    settings: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CarModel:
+    valuation: Valuation
+    interval: dict[str, list[float]]
+    roles: list[tuple[str, str]]
+    identity: list[tuple[str, str]]  # the columns that tell one car from another
+    seen: Artifact  # the cars that it learnt, and its prices for those that it first held out
 
 
 @dataclass(frozen=True)
@@ -64,13 +95,13 @@ class Listings:
     roles: list[tuple[str, str]]
     identity: list[tuple[str, str]]
     derived: list[str]
-    champion_version: int | None
-    champion_prices: Artifact | None
+    rival: Model | None
+    rival_prices: Artifact | None
     reading: Reading
 
 
 @dataclass(frozen=True)
-class Fitting:
+class Backpropagation:
     """A network on its way through back-propagation."""
 
     state: Artifact
@@ -86,10 +117,19 @@ class Island:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Errors:
+    mse: float
+    rmse: float
+    r: float
+    mape: float
+    median_ape: float
+
+
+@dataclass(frozen=True)
+class Assessment:
     """How one method did on the held-out rows."""
 
-    scores: dict[str, float]
+    errors: Errors
     prices: Artifact
 
 
@@ -101,4 +141,38 @@ class Study:
     influence: list[tuple[str, float]]
     sample: list[tuple[float, float]]  # actual, predicted
     seen: Artifact
-    contest: dict[str, Any] = field(default_factory=dict)
+    contest: Contest | None
+
+
+@dataclass(frozen=True)
+class MethodScores(Errors):
+    iterations: int | None
+    stopped: str | None
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    method: Method
+    rows: int
+    held_out_rows: int
+    methods: dict[Method, MethodScores]
+    left_out: dict[Method, str]
+    influence: dict[str, float]
+    derived_from_price: list[str]
+    settings: dict[str, float]
+    ga_bp_gain: float | None
+
+
+@dataclass(frozen=True)
+class StockResult:
+    cars: int
+    median_price: float
+    total_value: float
+    model_version: int
+
+
+@dataclass(frozen=True)
+class Stock:
+    result: StockResult
+    histogram: tuple[list[float], list[int]]
+    first: list[tuple[str, float, float, float]]

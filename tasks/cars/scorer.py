@@ -1,17 +1,14 @@
 """Prices listings with a stored model."""
 
 import importlib
-from typing import Any
+from types import ModuleType
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nightmill.storage.artifacts import Artifacts
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.sheet import Sheet
-from nightmill.tasks.cars import classic
-from nightmill.tasks.cars.design import Arrays, Design
-from nightmill.tasks.cars.records import Member, Valuation
+from nightmill import DataError, Model, Scores, Sheet, artifacts, restored
+from nightmill.tasks.cars.maths import classic
+from nightmill.tasks.cars.maths.design import Arrays, Design
+from nightmill.tasks.cars.records import CarModel, RegressorKind, Valuation
 from nightmill.tasks.learning.features import Encoded, Encoder
 from nightmill.tasks.learning.network import Floats, Network
 
@@ -21,20 +18,24 @@ _ROWS_AT_ONCE = 10_000
 _UNDER_THE_MIDDLE = 0.99
 
 
+def regressor(kind: RegressorKind) -> ModuleType:
+    """The module with its `fit` and `predictor`. It loads late, since one needs LightGBM."""
+    return importlib.import_module(f"nightmill.tasks.cars.maths.{kind}")
+
+
 class Valuer:
-    def __init__(self, valuation: Valuation, artifacts: Artifacts) -> None:
-        self.encoder = Encoder.from_json(artifacts.get_json(valuation.encoder))
-        self._scales = artifacts.get_arrays(valuation.scales)
+    def __init__(self, valuation: Valuation) -> None:
+        self.encoder = Encoder.from_json(artifacts().get_json(valuation.encoder))
+        self._scales = artifacts().get_arrays(valuation.scales)
         self._members = valuation.members
         self._classic: Arrays | None = None
         self._predictors = []
         for member in valuation.members:
-            arrays = artifacts.get_arrays(member.arrays)
+            arrays = artifacts().get_arrays(member.arrays)
             if member.kind in ("linear", "network"):
                 self._classic = arrays
             else:
-                module = importlib.import_module(f"nightmill.tasks.cars.{member.kind}")
-                self._predictors.append(module.predictor(arrays))
+                self._predictors.append(regressor(member.kind).predictor(arrays))
 
     def prices(self, encoded: Encoded) -> Floats:
         if len(encoded) > _ROWS_AT_ONCE:
@@ -61,14 +62,12 @@ def bounds(interval: dict[str, list[float]], prices: Floats) -> tuple[Floats, Fl
     return prices * np.exp(low), prices * np.exp(high)
 
 
-class Scorer:
-    def __init__(self, payload: dict[str, Any], artifacts: Artifacts) -> None:
-        stored = payload["valuation"]
-        members = [Member(**member) for member in stored["members"]]
-        self.valuer = Valuer(Valuation(stored["encoder"], stored["scales"], members), artifacts)
-        self._interval = payload["interval"]
+class CarScorer:
+    def __init__(self, model: Model) -> None:
+        stored = restored(CarModel, model.payload)
+        self.valuer, self._interval = Valuer(stored.valuation), stored.interval
 
-    def score(self, sheet: Sheet, **options: Any) -> dict[str, NDArray[Any]]:
+    def __call__(self, sheet: Sheet) -> Scores:
         encoded = self.valuer.encoder.encode(sheet)
         if len(sheet) >= 5:
             self._check_units(encoded)

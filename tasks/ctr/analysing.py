@@ -7,14 +7,22 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from nightmill import (
+    Artifact,
+    DataError,
+    NotFound,
+    Reading,
+    artifacts,
+    challenger,
+    find_model,
+    near_match,
+    step,
+    this_job,
+)
+from nightmill import cells as cell_rules
 from nightmill.storage import registry
-from nightmill.storage.errors import DataError, NotFound, near_match
-from nightmill.storage.reading.record import Reading
-from nightmill.storage.references import Artifact
-from nightmill.tasks.context import artifacts, challenger, find_model, this_job
 from nightmill.tasks.ctr.preparing import Division, Group, joined_arrays, rows_of, training_sample
 from nightmill.tasks.ctr.records import TRAIN, Columns
-from nightmill.tasks.flow import step
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -57,8 +65,6 @@ def _count_arms(division: Division, column: str, reading: Reading) -> dict[str, 
     """Impressions and clicks of each arm, under the first spelling of its name."""
     import numpy as np
 
-    from nightmill.tasks.learning.features import label
-
     names: dict[str, str] = {}
     totals: dict[str, NDArray[Any]] = {}
     for sheet, marks in (one for group in division.groups for one in rows_of(group, TRAIN)):
@@ -66,7 +72,7 @@ def _count_arms(division: Division, column: str, reading: Reading) -> dict[str, 
         rows, cells = sheet.distinct(column)
         counts = np.column_stack([np.bincount(rows), np.bincount(rows, marks["clicks"])])
         for cell, count in zip(cells, counts.astype(int), strict=True):
-            name = names.setdefault(label(cell), cell)
+            name = names.setdefault(cell_rules.spelling(cell), cell)
             totals[name] = totals.get(name, 0) + count
             if len(totals) > MAX_ARMS + ("" in totals):
                 raise DataError(f"Column '{column}' has over {MAX_ARMS} arms. Is it the right one?")
@@ -87,14 +93,13 @@ def _versions(names: list[str]) -> dict[str, int]:
 
 
 def _control(counts: dict[str, tuple[int, int]], given: str | None, champion: list[str]) -> str:
-    from nightmill.tasks.learning.features import label
 
     if given is not None:
-        named = [name for name in counts if label(name) == label(given)]
+        named = [name for name in counts if cell_rules.spelling(name) == cell_rules.spelling(given)]
         if not named:
             raise DataError(f"There is no arm '{given}'. {near_match(given, counts)}")
         return named[0]
-    named = champion + [name for name in counts if _CONTROL.fullmatch(label(name))]
+    named = champion + [name for name in counts if _CONTROL.fullmatch(cell_rules.spelling(name))]
     most = max(impressions for impressions, _ in counts.values())
     return next(iter(named + [name for name in counts if counts[name][0] > 0.8 * most]))
 

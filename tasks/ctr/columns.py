@@ -8,17 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nightmill.storage.errors import DataError
+from nightmill import DataError, Hashes, Sheet, identities
+from nightmill import cells as cell_rules
 from nightmill.storage.reading import dates, numbers
-from nightmill.storage.reading.sheet import Sheet
+from nightmill.storage.reading.cells import is_missing
 from nightmill.tasks.ctr.records import Columns, Kind
-from nightmill.tasks.learning.features import NO, YES, label
-from nightmill.tasks.learning.folds import Hashes, identities
 
 MAX_COLUMNS = 200
 UNREADABLE = -1
-CLICK = YES | {"+1", "click", "clicked", "点击", "已点击", "點擊"}
-NO_CLICK = NO | {"-1", "no click", "not clicked", "未点击", "未點擊"}
 _SAMPLE = 2000
 _SEPARATOR = re.compile(r"\s*[|;,、]\s*")
 _IMPRESSION_ID = re.compile(r"(impression|impr?|曝光|展示|展现)[ _-]?(id|编号)")
@@ -34,17 +31,16 @@ _NOT_THE_IMPRESSION = re.compile(
 
 def items(cell: str) -> list[str]:
     """The values of a multi-valued cell."""
-    found = (item.strip("'\" ") for item in _SEPARATOR.split(label(cell).strip("[]{}")))
+    found = (
+        item.strip("'\" ") for item in _SEPARATOR.split(cell_rules.spelling(cell).strip("[]{}"))
+    )
     return list(dict.fromkeys(filter(None, found)))
 
 
 def clicks(sheet: Sheet, name: str) -> NDArray[np.int8]:
     """1, 0 or UNREADABLE for each row."""
-    rows, cells = sheet.distinct(name)
-    words = (re.sub(r"[.,]0+$", "", label(cell)).replace("−", "-") for cell in cells)
-    return np.array(
-        [1 if w in CLICK else 0 if w in NO_CLICK else UNREADABLE for w in words], np.int8
-    )[rows]
+    codes = {True: 1, False: 0, None: UNREADABLE}
+    return sheet.each(name, lambda cell: codes[cell_rules.yes_or_no(cell)], np.int8)
 
 
 class LabelCheck:
@@ -58,8 +54,10 @@ class LabelCheck:
 
     def add(self, sheet: Sheet) -> None:
         rows, cells = sheet.distinct(self._name)
-        self._counts.update(dict(zip(map(label, cells), np.bincount(rows).tolist(), strict=True)))
-        is_filled = np.array([not numbers.is_missing(cell) for cell in cells])[rows]
+        self._counts.update(
+            dict(zip(map(cell_rules.spelling, cells), np.bincount(rows).tolist(), strict=True))
+        )
+        is_filled = np.array([not is_missing(cell) for cell in cells])[rows]
         odd = (clicks(sheet, self._name) == UNREADABLE) & is_filled
         self._odd += int(odd.sum())
         if odd.any() and not self._first_odd:
@@ -80,13 +78,13 @@ def _is_timestamp(name: str, cells: list[str]) -> bool:
     """Digits such as 14102819, Unix time or an Excel date, under a header that speaks of time."""
     long = [cell for cell in cells if re.fullmatch(r"\d{8,14}|[45]\d{4}(\.\d+)?", cell)]
     dated = sum(bool(dates.readings(cell)) for cell in long)
-    return bool(_TIME.search(label(name))) and dated >= 0.9 * len(cells)
+    return bool(_TIME.search(cell_rules.spelling(name))) and dated >= 0.9 * len(cells)
 
 
 def _kind(sheet: Sheet, name: str) -> Kind:
-    guess = sheet.kind(name)
+    guess = sheet.role(name)
     cells = sheet.cells[name].unique()[:_SAMPLE].to_pylist()
-    cells = [cell for cell in cells if not numbers.is_missing(cell)]
+    cells = [cell for cell in cells if not is_missing(cell)]
     if guess == "date" or (guess == "number" and _is_timestamp(name, cells)):
         return "date"
     if cells and sum(bool(_CLOCK.fullmatch(cell)) for cell in cells) >= 0.9 * len(cells):
@@ -94,7 +92,7 @@ def _kind(sheet: Sheet, name: str) -> Kind:
     if guess == "number":
         has_words = len(cells) <= 40 and not all(map(numbers.split_number, cells))
         return "category" if has_words or _CODE.search(name) else "number"
-    if sum(bool(_SEPARATOR.search(label(cell))) for cell in cells) > len(cells) / 5:
+    if sum(bool(_SEPARATOR.search(cell_rules.spelling(cell))) for cell in cells) > len(cells) / 5:
         lists = list(map(items, cells))
         if len({item for one in lists for item in one}) < len(lists):
             return "list"
@@ -118,19 +116,19 @@ def describe(
     trusts_id = id_column is not None
     if id_column:
         id_column = sheet.column(id_column)
-    elif named := [name for name in names if _IMPRESSION_ID.fullmatch(label(name))]:
+    elif named := [name for name in names if _IMPRESSION_ID.fullmatch(cell_rules.spelling(name))]:
         # Excel rounds long ids to 1.53459E+19, which makes different ones equal.
         id_column, cells = named[0], sheet.distinct(named[0])[1]
         trusts_id = is_mostly_distinct(id_column) and not any(map(_ROUNDED.fullmatch, cells))
     else:
-        likely = (name for name in names if _ROW_ID.fullmatch(label(name)))
+        likely = (name for name in names if _ROW_ID.fullmatch(cell_rules.spelling(name)))
         id_column = next(filter(is_mostly_distinct, likely), None)
     if id_column:
         kinds[id_column], unused[id_column] = "category", "impression id"
 
     dated = [name for name in names if kinds[name] == "date"]
-    dated = [name for name in dated if not _NOT_THE_IMPRESSION.search(label(name))]
-    dated.sort(key=lambda name: not _TIME.search(label(name)))
+    dated = [name for name in dated if not _NOT_THE_IMPRESSION.search(cell_rules.spelling(name))]
+    dated.sort(key=lambda name: not _TIME.search(cell_rules.spelling(name)))
     time = sheet.column(time) if time else next(iter(dated), None)
     if label_column in (time, id_column):
         raise DataError(f"Column '{label_column}' is the label; it cannot be the time or the id.")
@@ -156,7 +154,7 @@ def clock_hours(sheet: Sheet, name: str) -> NDArray[np.float64]:
 def text_hashes(sheet: Sheet, name: str, exact: bool = False) -> Hashes:
     """0 for a blank cell."""
     rows, cells = sheet.distinct(name)
-    labels = np.array(cells if exact else list(map(label, cells)), object)
+    labels = np.array(cells if exact else list(map(cell_rules.spelling, cells)), object)
     hashes: Hashes = np.where(labels == "", 0, pd.util.hash_array(labels, categorize=False))[rows]
     return hashes
 
@@ -186,5 +184,7 @@ def row_hashes(sheet: Sheet, log: Columns) -> tuple[Hashes, NDArray[np.bool_]]:
                 continue
         hashes = found[name, kind]
         # An odd multiplier for each column: 1, 0 and 0, 1 are different rows.
-        total += hashes * (pd.util.hash_array(np.array([label(name)], object)) | np.uint64(1))
+        total += hashes * (
+            pd.util.hash_array(np.array([cell_rules.spelling(name)], object)) | np.uint64(1)
+        )
     return identities([total]), is_blank

@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nightmill.storage.artifacts import Artifacts
-from nightmill.storage.reading.sheet import Sheet
-from nightmill.storage.references import Artifact
+from nightmill import Artifact, Artifacts, Sheet
+from nightmill import cells as cell_rules
 from nightmill.tasks.ctr.columns import clock_hours, items, seconds
 from nightmill.tasks.ctr.records import Columns, Kind
-from nightmill.tasks.learning.features import UNKNOWN, label, tokens, vocabulary, word_counts
+from nightmill.tasks.learning.features import UNKNOWN, vocabulary, word_counts
 
 Codes = NDArray[np.int32]
 Times = dict[str, NDArray[np.float64]]
@@ -64,8 +63,8 @@ class Field:
 
     def _words(self, cell: str) -> list[str]:
         if self.form == "category":
-            return [label(cell)]
-        return tokens(cell) if self.form == "text" else items(cell)
+            return [cell_rules.spelling(cell)]
+        return cell_rules.tokens(cell) if self.form == "text" else items(cell)
 
     def quantities(self, sheet: Sheet, read: Times | None = None) -> NDArray[np.float64]:
         """`read` keeps a time column that the hour has read for the weekday."""
@@ -93,7 +92,9 @@ class Field:
         rows, cells = sheet.distinct(self.column)
         code_of = self._codes.get
         if self.form == "category":
-            codes = np.array([code_of(label(cell), UNKNOWN) for cell in cells], np.int32)[rows]
+            codes = np.array(
+                [code_of(cell_rules.spelling(cell), UNKNOWN) for cell in cells], np.int32
+            )[rows]
             unseen = len(codes) - int(np.count_nonzero(codes))
             sheet.reading.count_cells(self.column, "rare or unseen", unseen)
             return codes[:, None]

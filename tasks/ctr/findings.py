@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from nightmill import Cell, Chart, ChartPicker, Grid, Report, Series
 from nightmill.tasks.ctr.analysing import Arm, Effects, Factor, Level, Test
-from nightmill.tasks.outcome import Cell, Chart, ChartPicker, Grid, Report, Series
 
 _NAMED_FACTORS = 3
 

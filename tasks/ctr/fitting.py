@@ -6,14 +6,20 @@ import time
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.references import Artifact
-from nightmill.storage.registry import Contest
-from nightmill.tasks.context import artifacts, champion, find_model, log, metric
+from nightmill import (
+    Artifact,
+    Contest,
+    DataError,
+    artifacts,
+    champion,
+    find_model,
+    log,
+    metric,
+    step,
+)
 from nightmill.tasks.ctr import models
 from nightmill.tasks.ctr.preparing import MAX_ROWS, Division, Shards, joined_arrays, rows_of
 from nightmill.tasks.ctr.records import Best, Blend, Quality, Run, Shape, Stored
-from nightmill.tasks.flow import step
 
 if TYPE_CHECKING:
     from nightmill.tasks.ctr.learners import Learner, Rows
@@ -191,12 +197,12 @@ def judge(
     import numpy as np
     import pandas as pd
 
-    from nightmill.storage.reading.sheet import joined
+    from nightmill import Sheet
     from nightmill.tasks.ctr import learnt, metrics
     from nightmill.tasks.ctr.scorer import Predictor
 
     sheets, marks = zip(*(one for g in division.groups for one in rows_of(g, role)), strict=True)
-    sheet = joined(list(sheets))
+    sheet = Sheet.joined(list(sheets))
     identity, clicks = (np.concatenate([m[name] for m in marks]) for name in ("identity", "clicks"))
     if not all(map(sheet.find, rival.model.columns)):
         return None

@@ -1,29 +1,40 @@
 """Click-through prediction: train, update, predict, A/B test and factor analysis."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading import layout
-from nightmill.storage.reading.source import Table
-from nightmill.storage.registry import NewModel
-from nightmill.tasks.context import artifacts, find_model, progress
-from nightmill.tasks.ctr import analysing, findings, fitting, models, preparing, reports, searching
-from nightmill.tasks.ctr.records import DROPPED, JUDGE, TRAIN, VALIDATE, Blend, Run, Stored
-from nightmill.tasks.flow import gather, job
-from nightmill.tasks.learning.predicting import check_columns, predict_table
-from nightmill.tasks.outcome import Outcome, Report, Rows
-from nightmill.tasks.params import (
+from nightmill import (
     ColumnOf,
+    DataError,
     GpuQueue,
     Ignore,
+    Model,
     ModelVersion,
+    NewModel,
+    Outcome,
     Promote,
     RecordId,
+    Report,
+    Rows,
+    Scores,
     Seed,
+    Table,
     about,
+    artifacts,
+    cells,
+    find_model,
+    gather,
+    job,
+    needs_model,
+    predict_table,
+    progress,
+    scorer,
 )
+from nightmill import artifacts as stored
+from nightmill.storage.reading import layout
+from nightmill.tasks.ctr import analysing, findings, fitting, models, preparing, reports, searching
+from nightmill.tasks.ctr.records import DROPPED, JUDGE, TRAIN, VALIDATE, Blend, Run, Stored
 
 Log = Annotated[Table, about("A log with one impression a row")]
 Label = Annotated[str, ColumnOf(), about("Column of clicks: 1/0, 1/-1, yes/no, true/false, 是/否")]
@@ -202,7 +213,7 @@ async def update(
     )
 
 
-@job("ctr.predict", check=lambda params: check_columns("ctr", params.data, params.model_version))
+@job("ctr.predict", check=needs_model("ctr"))
 async def predict(
     data: Annotated[Table, about("Impressions with the columns that the model uses")],
     id: RecordId = None,
@@ -218,13 +229,11 @@ async def predict(
         "expected_clicks": totals.clicks,
     }
     report = reports.predicting(totals, found.model.version, click_value)
-    return Outcome(
-        result, {"ctr_predictions": Rows(found.parts, built_in=True)}, None, report, [found.reading]
-    )
+    return found.outcome("ctr_predictions", result, report, built_in=True)
 
 
 def _check_test(params: Any) -> None:
-    if layout.match_column(params.arm, [params.label]):
+    if cells.match_name(params.arm, [params.label]):
         raise DataError("--arm and --label name the same column.")
     if params.share and (len(params.share) < 2 or min(params.share) <= 0):
         raise DataError("Give --share once for each arm, the control first: --share 9 --share 1.")
@@ -275,3 +284,10 @@ async def factors(
     return Outcome(
         result, {"ctr_factors": Rows([effects.table], built_in=True)}, None, report, [log.reading]
     )
+
+
+@scorer("ctr")
+def load(model: Model) -> Callable[..., Scores]:
+    from nightmill.tasks.ctr.scorer import Scorer
+
+    return Scorer(model.payload, stored()).score

@@ -8,9 +8,7 @@ import json
 import numpy as np
 import safetensors.numpy
 
-from nightmill.storage.references import Artifact
-from nightmill.tasks.context import artifacts
-from nightmill.tasks.learning.folds import Hashes
+from nightmill import Artifact, Hashes, artifacts
 
 
 def extend(chain: Artifact | None, rows: Hashes) -> Artifact:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nightmill.storage.reading.sheet import Sheet
-from nightmill.tasks.ctr.columns import CLICK, NO_CLICK
+from nightmill import Sheet
+from nightmill import cells as cell_rules
 from nightmill.tasks.ctr.fields import NOTHING, Field
-from nightmill.tasks.learning.features import label
 
 _WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 
@@ -39,7 +38,9 @@ def names(field: Field, sheet: Sheet) -> list[str]:
     if field.form == "list":
         return ["(other)", "(without it)", *field.values[1:]]
     rows, cells = sheet.distinct(field.column)
-    spellings = {label(cells[at]): cells[at] for at in np.bincount(rows).argsort(kind="stable")}
+    spellings = {
+        cell_rules.spelling(cells[at]): cells[at] for at in np.bincount(rows).argsort(kind="stable")
+    }
     return ["(other)", *(spellings[value] or "(blank)" for value in field.values)]
 
 
@@ -47,10 +48,11 @@ def reference(field: Field, level_names: list[str], impressions: NDArray[Any]) -
     """The code that odds are measured against: "no" in a yes/no factor, else the commonest."""
     if field.form == "list":
         return NOTHING
-    words = [label(name) for name in level_names]
+    words = [cell_rules.spelling(name) for name in level_names]
     answers = [word for word in words if word[0] != "("]
-    if len(answers) == 2 and CLICK & {*answers} and (noes := NO_CLICK & {*answers}):
-        return words.index(noes.pop())
+    meanings = {cell_rules.yes_or_no(word): word for word in answers}
+    if len(answers) == 2 and meanings.keys() == {True, False}:
+        return words.index(meanings[False])
     return 1 + int(impressions[1:].argmax())
 
 

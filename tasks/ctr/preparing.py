@@ -7,18 +7,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.record import Part, Reading
-from nightmill.storage.reading.source import Table
-from nightmill.storage.references import Artifact
-from nightmill.tasks.context import artifacts, read_batches
+from nightmill import (
+    Artifact,
+    DataError,
+    Part,
+    Reading,
+    Table,
+    artifacts,
+    gather,
+    read_batches,
+    step,
+)
 from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE, Columns, Shape, Stored
-from nightmill.tasks.flow import gather, step
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from nightmill.storage.reading.sheet import Sheet
+    from nightmill import Sheet
 
 MAX_ROWS = 30_000_000
 PART_ROWS = 100_000
@@ -210,11 +215,11 @@ def training_sample(division: Division, log: Columns) -> Sheet:
     """All training rows or, of a large log, evenly spaced ones."""
     import numpy as np
 
-    from nightmill.storage.reading.sheet import joined
+    from nightmill import Sheet
 
     stride = math.ceil(division.rows[TRAIN] * len(log.kinds) / SAMPLE_CELLS)
     sheets = (sheet for group in division.groups for sheet, _ in rows_of(group, TRAIN))
-    return joined([s.take(np.arange(0, len(s), stride)) if stride > 1 else s for s in sheets])
+    return Sheet.joined([s.take(np.arange(0, len(s), stride)) if stride > 1 else s for s in sheets])
 
 
 @step

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal
 
-from nightmill.storage.references import Artifact
-from nightmill.tasks.codec import Codec
+from nightmill import Artifact
+from nightmill.tasks.engine.codec import Codec
 
 Kind = Literal["category", "number", "date", "time", "clock", "list", "text"]
 Settings = dict[str, float]

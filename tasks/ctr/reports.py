@@ -3,13 +3,13 @@
 from collections import Counter
 from typing import Any
 
+from nightmill import Cell, Chart, Grid, Report, Series
 from nightmill.tasks.ctr import models
 from nightmill.tasks.ctr.analysing import Totals
 from nightmill.tasks.ctr.fitting import Chosen, Judged
 from nightmill.tasks.ctr.preparing import Division
 from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE, Blend, Quality
 from nightmill.tasks.ctr.searching import Timed
-from nightmill.tasks.outcome import Cell, Chart, Grid, Report, Series
 
 _SCORES = (
     "AUC is how often a click is ranked above a non-click: 0.5 is chance, 1 is perfect. Lower log "

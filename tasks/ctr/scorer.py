@@ -1,13 +1,11 @@
 """Scores impressions, for `ctr.predict` and the model server."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nightmill.storage.artifacts import Artifacts
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.sheet import Sheet
+from nightmill import Artifacts, DataError, Sheet, about
 from nightmill.tasks.ctr import fields, learners, metrics
 from nightmill.tasks.ctr.records import Blend, Stored
 
@@ -36,7 +34,11 @@ class Scorer:
         model = Stored.of(payload)
         self._predictor = Predictor(model, model.served, artifacts)
 
-    def score(self, sheet: Sheet, **options: Any) -> dict[str, NDArray[Any]]:
+    def score(
+        self,
+        sheet: Sheet,
+        click_value: Annotated[float, about("What a click is worth", ge=0)] = 1.0,
+    ) -> dict[str, NDArray[Any]]:
         """Without the option `click_value`, bids are in clicks: they equal the probability."""
         probability = metrics.probability(self._predictor.logits(sheet))
-        return {"probability": probability, "bid": probability * options.get("click_value", 1.0)}
+        return {"probability": probability, "bid": probability * click_value}

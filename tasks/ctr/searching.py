@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal
 
-from nightmill.storage.errors import DataError
-from nightmill.tasks.context import progress
+from nightmill import DataError, gather, progress, step
 from nightmill.tasks.ctr import models
 from nightmill.tasks.ctr.fitting import Chosen, advance, choose, fast_bfloat16
 from nightmill.tasks.ctr.preparing import Shards
 from nightmill.tasks.ctr.records import Member, Run, Settings, Trial
-from nightmill.tasks.flow import gather, step
 
 Method = Literal["grid", "random", "tpe"]
 _CHUNK_MICROSECONDS = 10e6

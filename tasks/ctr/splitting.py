@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from nightmill import Hashes, fold_of, identities
 from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE
-from nightmill.tasks.learning.folds import Hashes, fold_of, identities
 
 MAX_HELD_OUT = 100_000
 _LONG_WINDOW = 16

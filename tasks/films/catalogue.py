@@ -6,10 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.record import Reading
-from nightmill.storage.reading.source import File, Table
-from nightmill.tasks.context import artifacts, read_batches
+from nightmill import DataError, File, Reading, Table, artifacts, read_batches
 from nightmill.tasks.films import text
 from nightmill.tasks.films.text import Filters
 

@@ -8,15 +8,12 @@ from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from nightmill.storage.errors import DataError
+from nightmill import DataError, File, Reading, Table, artifacts, read_batches
 from nightmill.storage.reading import layout
-from nightmill.storage.reading.record import Reading
-from nightmill.storage.reading.source import File, Table
-from nightmill.tasks.context import artifacts, read_batches
 from nightmill.tasks.films import text
 
 if TYPE_CHECKING:
-    from nightmill.storage.reading.sheet import Sheet
+    from nightmill import Sheet
 
 _BLOCK = 1 << 20
 _DOCUMENT = re.compile(r"<doc\b[^<>]*>")

@@ -6,15 +6,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from nightmill.storage.errors import DataError
+from nightmill import Artifact, DataError, File, Reading, Table, artifacts, log, step
 from nightmill.storage.reading import layout
-from nightmill.storage.reading.record import Reading
-from nightmill.storage.reading.source import File, Table
-from nightmill.storage.references import Artifact
-from nightmill.tasks.context import artifacts, log
 from nightmill.tasks.films import corpus, text
 from nightmill.tasks.films.text import Filters
-from nightmill.tasks.flow import step
 
 CHARACTERS_PER_PART = 1_000_000
 LONGEST_TEXT, LONGEST_SUMMARY = 400, 60  # words, in training

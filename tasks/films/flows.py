@@ -7,13 +7,10 @@ from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
-from nightmill.storage.references import Artifact
-from nightmill.storage.registry import Model
-from nightmill.tasks.context import progress
+from nightmill import Artifact, Model, gather, progress
 from nightmill.tasks.films import lstm_steps, neighbour_steps, steps
 from nightmill.tasks.films.grades import Scale
 from nightmill.tasks.films.lstm_steps import Network, Schooling, Turn
-from nightmill.tasks.flow import gather
 
 WORDS_PER_CHUNK = 500_000  # of training with 256 hidden units on one core
 _GPU_SPEED = 10

@@ -4,11 +4,26 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
-from nightmill.storage.errors import DataError
+from nightmill import (
+    ColumnOf,
+    DataError,
+    File,
+    GpuQueue,
+    ModelVersion,
+    NewModel,
+    Outcome,
+    Promote,
+    Rows,
+    Seed,
+    Table,
+    about,
+    artifacts,
+    find_model,
+    gather,
+    job,
+    progress,
+)
 from nightmill.storage.reading import layout
-from nightmill.storage.reading.source import File, Table
-from nightmill.storage.registry import NewModel
-from nightmill.tasks.context import artifacts, find_model, progress
 from nightmill.tasks.films import (
     catalogue,
     corpus_steps,
@@ -20,9 +35,6 @@ from nightmill.tasks.films import (
 )
 from nightmill.tasks.films.lstm_steps import SUMMARISER, Network, Schooling
 from nightmill.tasks.films.text import Filters
-from nightmill.tasks.flow import gather, job
-from nightmill.tasks.outcome import Outcome, Rows
-from nightmill.tasks.params import ColumnOf, GpuQueue, ModelVersion, Promote, Seed, about
 
 # Each encoder's family in the registry.
 _FAMILIES = {"seq2seq": SUMMARISER, "auto": "films-bag", "lstm": "films-lstm"}

@@ -9,10 +9,7 @@ from itertools import chain, islice
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.references import Artifact
-from nightmill.storage.registry import Contest
-from nightmill.tasks.context import artifacts, champion, log, metric
+from nightmill import Artifact, Contest, DataError, artifacts, champion, log, metric, step
 from nightmill.tasks.films import text
 from nightmill.tasks.films.corpus_steps import (
     LONGEST_TEXT,
@@ -24,7 +21,6 @@ from nightmill.tasks.films.corpus_steps import (
 )
 from nightmill.tasks.films.rouge import rouge
 from nightmill.tasks.films.steps import TRAINING_FILMS, Trained
-from nightmill.tasks.flow import step
 
 if TYPE_CHECKING:
     from nightmill.tasks.films.seq2seq import Encoder, Summariser

@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.references import Artifact
-from nightmill.tasks.context import artifacts
+from nightmill import Artifact, DataError, artifacts, step
 from nightmill.tasks.films import catalogue, grades
 from nightmill.tasks.films.grades import GRADES, METRICS, Scale
 from nightmill.tasks.films.steps import get_terms
-from nightmill.tasks.flow import step
 
 if TYPE_CHECKING:
     from nightmill.tasks.films.neighbours import Block

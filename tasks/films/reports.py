@@ -4,14 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nightmill.storage.reading.record import Reading
+from nightmill import Chart, Grid, Lookup, Reading, Report, Series
 from nightmill.tasks.films import grades, rouge, text
 from nightmill.tasks.films.catalogue import TAGS
 from nightmill.tasks.films.corpus_steps import Lesson, Vocabulary
 from nightmill.tasks.films.grades import BINS, GRADES, Scale
 from nightmill.tasks.films.lstm_steps import Examined, Machine
 from nightmill.tasks.films.neighbour_steps import Graded, Tile
-from nightmill.tasks.outcome import Chart, Grid, Lookup, Report, Series
 
 _ENCODERS = {
     "auto": "an encoder that learnt from the catalogue",

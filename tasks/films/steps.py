@@ -6,14 +6,20 @@ from collections import Counter
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.record import Reading
-from nightmill.storage.reading.source import File, Table
-from nightmill.storage.references import Artifact
-from nightmill.storage.registry import Model
-from nightmill.tasks.context import artifacts, champion, find_model, metric
+from nightmill import (
+    Artifact,
+    DataError,
+    File,
+    Model,
+    Reading,
+    Table,
+    artifacts,
+    champion,
+    find_model,
+    metric,
+    step,
+)
 from nightmill.tasks.films import catalogue, text
-from nightmill.tasks.flow import step
 
 if TYPE_CHECKING:
     from nightmill.tasks.films.terms import Terms

@@ -1,42 +1,18 @@
 """The feature encoder: what was learnt of each column from training rows, applied to any sheet."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nightmill.storage.reading.cells import folded
-from nightmill.storage.reading.sheet import Sheet
-from nightmill.tasks.learning.folds import Hashes, identities
+from nightmill import Role, Sheet, cells
 
-Role = Literal["number", "date", "category", "text"]
 UNKNOWN = 0  # the code of a rare or unseen value
-YES = {"1", "yes", "y", "true", "t", "是", "有"}  # as `label` spells them
-NO = {"0", "no", "n", "false", "f", "否", "无"}
-_TOKEN = re.compile(r"[a-z]+|\d+(?:\.\d+)?|[\u3400-\u9fff]+")
-
-
-def label(cell: str) -> str:
-    """One spelling for a category: `Petrol ` and `petrol`, or `5.0` and `5`, are the same."""
-    if cell.isascii() and cell.isalnum():
-        return cell.lower()
-    text = " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).rstrip(".。")
-    return re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
-
-
-def tokens(cell: str) -> list[str]:
-    """Words, and the first few together: names start with their make and model."""
-    text = label(cell)
-    words = text.split()
-    found = [*words, *_TOKEN.findall(text), *("^" + " ".join(words[:n]) for n in (1, 2, 3))]
-    return list(dict.fromkeys(found)) if words else []
 
 
 def vocabulary(counts: Mapping[str, int], min_count: int, most: int) -> list[str]:
@@ -45,34 +21,24 @@ def vocabulary(counts: Mapping[str, int], min_count: int, most: int) -> list[str
     return sorted(kept, key=lambda value: (-counts[value], value))[:most]
 
 
-def quantity(sheet: Sheet, name: str, role: Role) -> NDArray[np.float64]:
-    """A number column, or a date column as years; NaN where missing."""
-    if role == "number":
-        return sheet.numbers(name, strict=False)
-    days = (sheet.dates(name, strict=False) - np.datetime64("1970")) / np.timedelta64(1, "D")
-    years: NDArray[np.float64] = 1970 + days / 365.25
-    return years
-
-
-def record_hashes(sheet: Sheet, columns: Iterable[tuple[str, Role]]) -> Hashes:
-    """Equal for rows that read alike in these columns, however they were typed."""
-    quiet, hashes = sheet.uncounted(), []
-    for name, role in columns:
-        is_words = role in ("category", "text")
-        values = quiet.each(name, label, object) if is_words else quantity(quiet, name, role)
-        # With its name, or 1 and 5 would be the same record as 5 and 1.
-        hashes.append(identities([values]) ^ identities([np.array([folded(name)], object)]))
-    return identities(hashes)
-
-
 def word_counts(sheet: Sheet, name: str, words: Callable[[str], Iterable[str]]) -> Counter[str]:
     """In how many rows each word of a column stands."""
-    rows, cells = sheet.distinct(name)
+    rows, distinct = sheet.distinct(name)
     counts: Counter[str] = Counter()
-    for cell, count in zip(cells, np.bincount(rows).tolist(), strict=True):
+    for cell, count in zip(distinct, np.bincount(rows).tolist(), strict=True):
         for word in words(cell):
             counts[word] = counts.get(word, 0) + count
     return counts
+
+
+def numbered(values: Iterable[str]) -> dict[str, int]:
+    return {value: code for code, value in enumerate(values, 1)}
+
+
+def category_codes(sheet: Sheet, name: str, codes: Mapping[str, int]) -> NDArray[np.int32]:
+    found = sheet.each(name, lambda cell: codes.get(cells.spelling(cell), UNKNOWN), np.int32)
+    sheet.reading.count_cells(name, "rare or unseen", len(found) - int(np.count_nonzero(found)))
+    return found
 
 
 @dataclass
@@ -87,32 +53,32 @@ class Feature:
     @classmethod
     def fit(cls, sheet: Sheet, name: str, role: Role, min_count: int, most: int) -> Self:
         if role in ("number", "date"):
-            known = np.sort(quantity(sheet, name, role))
+            known = np.sort(sheet.quantities(name, role))
             known = known[~np.isnan(known)]
             known = known if len(known) else np.zeros(1)
             return cls(name, role, float(known[0]), float(known.mean()), float(known[-1]))
-        counts = word_counts(sheet, name, tokens if role == "text" else lambda cell: [label(cell)])
+        counts = word_counts(
+            sheet, name, cells.tokens if role == "text" else lambda cell: [cells.spelling(cell)]
+        )
         return cls(name, role, values=vocabulary(counts, min_count, most))
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {value: code for code, value in enumerate(self.values, 1)}
+        return numbered(self.values)
 
     def codes(self, sheet: Sheet) -> NDArray[np.int32]:
-        rows, cells = sheet.distinct(self.name)
-        codes = np.array([self._codes.get(label(cell), UNKNOWN) for cell in cells], np.int32)[rows]
-        sheet.reading.count_cells(self.name, "rare or unseen", int((codes == UNKNOWN).sum()))
-        return codes
+        return category_codes(sheet, self.name, self._codes)
 
     def bags(self, sheet: Sheet) -> sparse.csr_array:
         """(row, token): 1 where the cell has the token."""
-        rows, cells = sheet.distinct(self.name)
+        rows, distinct = sheet.distinct(self.name)
         known = [
-            sorted(self._codes[t] - 1 for t in tokens(cell) if t in self._codes) for cell in cells
+            sorted(self._codes[t] - 1 for t in cells.tokens(cell) if t in self._codes)
+            for cell in distinct
         ]
         starts = np.cumsum([0, *map(len, known)])
         flat = np.fromiter((code for codes in known for code in codes), np.int32, starts[-1])
-        shape = (len(cells), len(self.values))
+        shape = (len(distinct), len(self.values))
         return sparse.csr_array((np.ones(len(flat), np.float32), flat, starts), shape)[rows]
 
 
@@ -173,7 +139,7 @@ class Encoder:
     def encode(self, sheet: Sheet) -> Encoded:
         """A missing column is an error that names it; missing cells and unseen values are fine."""
         rows = len(sheet)
-        quantities = [quantity(sheet, one.name, one.role) for one in self.of("number", "date")]
+        quantities = [sheet.quantities(one.name, one.role) for one in self.of("number", "date")]
         codes = [one.codes(sheet) for one in self.of("category")]
         bags = [one.bags(sheet) for one in self.of("text")]
         bags = bags or [sparse.csr_array((rows, 0), dtype=np.float32)]

@@ -4,7 +4,7 @@ import pytest
 
 from nightmill import DataError, JobFailed
 from nightmill.tasks.ads import demo
-from nightmill.tasks.learning import predicting
+from nightmill.tasks.models import prediction
 from nightmill.web.serving import ModelServer
 
 LABELS = demo.CATEGORIES
@@ -111,7 +111,7 @@ def test_chunks_and_the_model_server_give_the_same_scores(client, monkeypatch):
     survey = demo.survey(100)
     train(client, survey)
     whole = match(client, survey)
-    monkeypatch.setattr(predicting, "ROWS_PER_CHUNK", 30)
+    monkeypatch.setattr(prediction, "ROWS_PER_CHUNK", 30)
     job = client.submit("ads.match", data=survey).wait()
     assert sum(chunk["step"].endswith(".score") for chunk in job.chunks()) == 4
     assert job.table("ad_matches")[whole.columns].equals(whole)

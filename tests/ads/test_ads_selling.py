@@ -9,9 +9,9 @@ import pytest
 import support
 from nightmill import DataError, JobFailed
 from nightmill.scheduler import schedules
-from nightmill.tasks import params
 from nightmill.tasks.ads import demo
 from nightmill.tasks.ads.records import FACTORS, GRADES
+from nightmill.tasks.engine import parameters
 from support import ROOT, until
 
 CARD = pd.DataFrame({"slot": list("ABC"), "capacity_s": 30, "price_5s": [100, 300, 200]})
@@ -229,7 +229,7 @@ def test_the_example_configuration_names_real_jobs_and_options(client):
     found = schedules.load(client.store.settings)
     assert [one for one in found.values() if isinstance(one, str)] == [] and len(found) == 3
     for entry in (entry for schedule in found.values() for entry in schedule.entries):
-        fields = params.all_fields(client.kinds()[entry.job])
+        fields = parameters.all_fields(client.kinds()[entry.job])
         required = {name for name, field in fields.items() if field.is_required()}
         assert required <= set(entry.params) <= set(fields)
 

@@ -94,7 +94,7 @@ def test_a_new_model_wins_only_on_rows_that_neither_trained_on(client):
 def test_gradient_descent_and_other_layers_train_across_chunks(client, monkeypatch):
     options = {"method": "bp", "trainer": "gradient", "hidden": [5], "iterations": 60}
     whole = client.submit("cars.train", data=listings(200), target="售价", **options).wait()
-    monkeypatch.setattr("nightmill.tasks.cars.methods._WORK_PER_CHUNK", 2e7)
+    monkeypatch.setattr("nightmill.tasks.cars.flows._WORK_PER_CHUNK", 2e7)
     pieces = client.submit("cars.train", data=listings(200), target="售价", **options).wait()
     assert len(pieces.chunks()) > len(whole.chunks())
     assert pieces.result["methods"] == whole.result["methods"]
@@ -105,7 +105,7 @@ def test_gradient_descent_and_other_layers_train_across_chunks(client, monkeypat
 
 def test_auto_compares_the_classic_methods_on_a_sample_of_a_large_file(client, monkeypatch):
     whole = train(client, listings(300))["methods"]
-    monkeypatch.setattr("nightmill.tasks.cars.jobs._ROWS_TO_COMPARE", 200)
+    monkeypatch.setattr("nightmill.tasks.cars.flows._ROWS_TO_COMPARE", 200)
     sampled = train(client, listings(300))["methods"]
     assert sampled["ensemble"] == whole["ensemble"]
     assert sampled["linear"]["mse"] != whole["linear"]["mse"]
@@ -116,7 +116,7 @@ def test_a_budget_lets_the_genetic_algorithm_try_that_many_settings(client):
         "cars.train", data=listings(80), target="售价", method="ensemble", budget=8
     ).wait()
     steps = [chunk["step"] for chunk in handle.chunks()]
-    assert (steps.count("cars.breed_settings"), steps.count("cars.judge")) == (2, 1 + 8 + 2)
+    assert (steps.count("cars.breed_settings"), steps.count("cars.assess")) == (2, 1 + 8 + 2)
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import torch
 from scipy import optimize, sparse
 from sklearn.linear_model import Ridge
 
-from nightmill.tasks.cars import backprop, evolution, fitness, judging, ridge
-from nightmill.tasks.cars.design import Design
+from nightmill.tasks.cars.maths import backprop, evolution, fitness, judging, ridge
+from nightmill.tasks.cars.maths.design import Design
 from nightmill.tasks.cars.scorer import bounds
-from nightmill.tasks.learning.network import Adam, Network
+from nightmill.tasks.learning.network import Network, fit
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-1, 1, (4, 300))
@@ -42,17 +42,20 @@ def test_gradients_and_adam_agree_with_torch(hidden, output, loss):
     network, y = Network((4, 3, 5, 1), hidden, output), (Y + 1) / 2
     weights = network.initial(2, np.random.default_rng(1)).astype(float)
     theirs = torch.tensor(weights[1], requires_grad=True)
-    ours, optimiser = Adam(weights, decay=0.1), torch.optim.AdamW([theirs], 0.01, weight_decay=0.1)
+    optimiser = torch.optim.AdamW([theirs], 0.01, weight_decay=0.1)
     name = {"squared": "mse_loss", "absolute": "l1_loss", "logistic": "binary_cross_entropy"}[loss]
-    for _ in range(3):
+
+    def gradient_at(_):
         optimiser.zero_grad()
         getattr(torch.nn.functional, name)(
             torch_outputs(network, theirs)[0], torch.tensor(y)
         ).backward()
         gradient, _ = network.gradient(weights, X, y, 1 / len(y), loss)
         np.testing.assert_allclose(gradient[1], theirs.grad, atol=1e-4)
-        ours.step(gradient, 0.01)
         optimiser.step()
+        return gradient
+
+    fit(weights, gradient_at, [0.01] * 3, decay=0.1)
     np.testing.assert_allclose(weights[1], theirs.detach(), atol=1e-3)
 
 

@@ -41,6 +41,33 @@ def upgrade() -> None:
     if op.get_bind().dialect.name == "sqlite":
         _record_stray_kinds(op.get_bind())
     _describe_models(op.get_bind())
+    op.add_column("chunks", sa.Column("module", sa.Text()))
+    _restart_jobs()
+
+
+def _restart_jobs() -> None:
+    """Format 1 named a step by its file. A job that may yet run starts again from its input."""
+    unfinished = "SELECT id FROM jobs WHERE state != 'succeeded'"
+    op.execute(
+        """INSERT INTO logs (job_id, at, level, message)
+           SELECT id, nightmill_now(), 'info', 'The upgrade starts it again from its stored input'
+           FROM jobs WHERE state = 'running'"""
+    )
+    op.execute(f"DELETE FROM metrics WHERE job_id IN ({unfinished})")
+    op.execute(
+        f"""DELETE FROM chunks WHERE job_id IN ({unfinished})
+            AND NOT (key IS NULL AND job_id IN (SELECT id FROM jobs WHERE state = 'queued'))"""
+    )
+    op.execute(
+        f"""UPDATE jobs SET chunks_total = 0, chunks_done = 0, progress = NULL, stage = NULL
+            WHERE id IN ({unfinished})"""
+    )
+    op.execute(
+        """INSERT INTO chunks (job_id, step, arguments, queue, rank, turn, state, max_failures,
+               time_limit)
+           SELECT id, 'flow', '{}', queue, -priority, 0, 'waiting', 4, 3600
+           FROM jobs WHERE state = 'running'"""
+    )
 
 
 def _describe_models(connection: sa.Connection) -> None:

@@ -1,38 +1,34 @@
 """The pages of the car jobs."""
 
-from typing import Any
-
-from nightmill.tasks.cars.methods import Trained
-from nightmill.tasks.cars.records import Method, Study
-from nightmill.tasks.outcome import Chart, Grid, Report, Series
+from nightmill import Chart, Grid, Report, Series, counted, number
+from nightmill.tasks.cars.records import Method, Stock, Study, Trained, TrainingResult
 
 
-def _amount(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
-
-
-def training(result: dict[str, Any], trained: dict[Method, Trained], study: Study) -> Report:
-    methods, kept = result["methods"], result["method"]
+def training(result: TrainingResult, trained: dict[Method, Trained], study: Study) -> Report:
+    methods, kept = result.methods, result.method
     answer = [
-        f"On {result['held_out_rows']:,} listings it had not seen, the {kept} model was off by "
-        f"{methods[kept]['mape']:.1f}% on average, and by under {methods[kept]['median_ape']:.1f}% "
+        f"On {result.held_out_rows:,} listings it had not seen, the {kept} model was off by "
+        f"{methods[kept].mape:.1f}% on average, and by under {methods[kept].median_ape:.1f}% "
         "for half of them.",
         f"The price depends most on {', '.join(name for name, _ in study.influence[:3])}.",
     ]
-    if derived := result["derived_from_price"]:
+    if derived := result.derived_from_price:
         answer.append(
             f"{', '.join(derived)} looks derived from the price, which would make that error too "
             "good to be true. If so, train again with --ignore for it."
         )
-    if (gain := result.get("ga_bp_gain")) is not None:
+    if (gain := result.ga_bp_gain) is not None:
         word = "lower" if gain >= 0 else "higher"
         answer.append(f"GA-BP's squared error was {abs(gain):.1f}% {word} than plain BP's.")
-    answer += [f"{method} was left out: {why}." for method, why in result["left_out"].items()]
+    answer += [f"{method} was left out: {why}." for method, why in result.left_out.items()]
     keys = ("mape", "median_ape", "r", "rmse", "mse", "iterations")
     comparison = Grid(
         "Methods on the same held-out rows",
         ["method", "mean error %", "median error %", "R", "RMSE", "MSE", "iterations", "kept"],
-        [[m, *(row[key] for key in keys), "yes" * (m == kept)] for m, row in methods.items()],
+        [
+            [m, *(getattr(row, key) for key in keys), "yes" * (m == kept)]
+            for m, row in methods.items()
+        ],
     )
     actual, predicted = zip(*study.sample, strict=True)
     ends = [min(actual), max(actual)]
@@ -58,11 +54,11 @@ def training(result: dict[str, Any], trained: dict[Method, Trained], study: Stud
 
 
 def _curves(trained: dict[Method, Trained]) -> list[Chart]:
-    def counted(name: str, values: list[float], is_dashed: bool = False) -> Series:
+    def curve(name: str, values: list[float], is_dashed: bool = False) -> Series:
         return Series(name, list(range(len(values))), values, "dashed" if is_dashed else "line")
 
     lines = [
-        counted(f"{method} {rows}", [pair[at] for pair in one.curve], is_dashed=bool(at))
+        curve(f"{method} {rows}", [pair[at] for pair in one.curve], is_dashed=bool(at))
         for method, one in trained.items()
         for at, rows in enumerate(("training", "validation"))
         if one.curve
@@ -70,19 +66,18 @@ def _curves(trained: dict[Method, Trained]) -> list[Chart]:
     charts = [Chart("Back-propagation", lines, "iteration", "MSE of scaled price", log_y=True)]
     for method, one in trained.items():
         what = "MSE of scaled price" if method == "ga-bp" else "validation error %"
-        fittest = [counted("fittest", one.evolution)] if one.evolution else []
+        fittest = [curve("fittest", one.evolution)] if one.evolution else []
         charts.append(Chart(f"Genetic algorithm for {method}", fittest, "generation", what))
     return [chart for chart in charts if chart.series]
 
 
-def prices(summary: dict[str, Any], version: int) -> Report:
-    middles, counts = summary["histogram"]
+def prices(stock: Stock) -> Report:
+    (middles, counts), result = stock.histogram, stock.result
     answer = [
-        f"Model version {version} values {summary['cars']:,} cars at "
-        f"{_amount(summary['total_value'])} in all; the median car at "
-        f"{_amount(summary['median_price'])}.",
+        f"It values {counted(result.cars, 'car')} at {number(result.total_value)} in all, and "
+        f"the median car at {number(result.median_price)}.",
         "About nine in ten real prices fall between a car's low and high.",
     ]
-    first = Grid("The first cars", ["record", "price", "low", "high"], summary["first"])
+    first = Grid("The first cars", ["record", "price", "low", "high"], stock.first)
     spread = Chart("Cars by price", [Series("cars", middles, counts, "bars")], "price", "cars")
     return Report(answer, [first, spread])

@@ -1,16 +1,18 @@
 """Runs a flow against stored chunk results, as far as they reach."""
 
+import hashlib
 import random
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from types import FrameType
 from typing import Any
 
 from nightmill.storage.errors import DataError
-from nightmill.tasks.codec import to_json
-from nightmill.tasks.flow import Call, Gather
+from nightmill.tasks.engine.codec import to_json
+from nightmill.tasks.engine.flow import CALLER, Call, Gather
 
 _CLOCKS = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns"}
 _CLOCKS |= {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
@@ -25,6 +27,9 @@ class _Strand:
     place: int = 0
     values: list[Any] | None = None
     missing: int = 0
+    path: str = ""  # which sub-flow of which, the same in every replay
+    started: int = 0  # sub-flows
+    calls: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(slots=True)
@@ -41,6 +46,8 @@ class _Run:
         self._results = results
         self._ready = deque([_Strand(flow.__await__())])
         self._waits: dict[str, _Wait] = {}
+        self._unawaited: dict[Call[Any], None] = {}
+        self._shared: dict[str, object] = {}
         self.done, self.value = False, None
 
     def advance(self, new_keys: Iterable[str]) -> list[_Wait]:
@@ -52,6 +59,7 @@ class _Run:
         wanted: list[_Wait] = []
         while self._ready:
             strand = self._ready.popleft()
+            caller = CALLER.set(partial(self._place, strand))
             try:
                 awaited = strand.coroutine.send(strand.values)
             except StopIteration as end:
@@ -61,7 +69,25 @@ class _Run:
                     self.done, self.value = True, end.value
             else:
                 self._suspend(strand, awaited, wanted)
+            finally:
+                CALLER.reset(caller)
+        for call in self._unawaited if self.done else ():
+            raise DataError(
+                f"The step {call.step.name} is called at {call.line} but never awaited, so it did "
+                "not run. Put `await` before it."
+            )
         return wanted
+
+    def _place(self, strand: _Strand, call: Call[Any]) -> None:
+        """Gives a call the key of its chunk: what it is and, unless it is shared, which one."""
+        step = call.step
+        what = _digest(f"{step.name} {step.version} {call.arguments}")
+        if not step.shared:
+            strand.calls[what] += 1
+            what = _digest(f"{what} {strand.path} {strand.calls[what]}")
+        elif self._shared.setdefault(step.name, step) is not step:
+            raise DataError(f"This job has two shared steps named {step.name}. Rename one.")
+        call.key, self._unawaited[call] = what, None
 
     def _suspend(self, strand: _Strand, awaited: Any, wanted: list[_Wait]) -> None:
         if not isinstance(awaited, Gather):
@@ -72,8 +98,12 @@ class _Run:
         barrier = None
         for place, part in enumerate(awaited.parts):
             if not isinstance(part, Call):
-                self._ready.append(_Strand(part.__await__(), strand, place))
-            elif part.key in self._results:
+                strand.started += 1
+                path = f"{strand.path}/{strand.started}"
+                self._ready.append(_Strand(part.__await__(), strand, place, path=path))
+                continue
+            self._unawaited.pop(part, None)
+            if part.key in self._results:
                 self._fill(strand, place, part.step.result.loads(self._results[part.key]))
             else:
                 if part.key not in self._waits:
@@ -133,6 +163,10 @@ class Replay:
         is_clock = event == "c_call" and getattr(function, "__qualname__", "") in _CLOCKS
         if is_clock and frame.f_globals.get("__name__") == self._module:
             self._clock = function.__qualname__
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _impure(how: str) -> DataError:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from nightmill.tasks.cars.design import Arrays
+from nightmill.tasks.cars.maths.design import Arrays
 from nightmill.tasks.learning.features import Encoded, Encoder
 from nightmill.tasks.learning.network import Floats
 
@@ -15,7 +15,7 @@ _SHRINKAGE = 10  # rows' worth of "no premium" behind each value
 
 
 def least_squares(x: Floats, y: Floats) -> Floats:
-    """The weights and then the threshold of a network with no hidden layer."""
+    """The weights and then the bias of a network with no hidden layer."""
     return np.linalg.lstsq(np.vstack([x, np.ones(len(y))]).T, y, rcond=1e-8)[0]
 
 

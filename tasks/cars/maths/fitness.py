@@ -36,9 +36,9 @@ def _squared_errors(genomes: Floats, sizes: Floats, tiles: Floats, y: Floats, ro
                 np.dot(genome[start : start + units * inputs].reshape(units, inputs), below, sums)
                 start += units * inputs
                 for unit in range(units):
-                    threshold, line = genome[start + unit], sums[unit]
+                    bias, line = genome[start + unit], sums[unit]
                     for row in range(_TILE):
-                        line[row] = _tanh(line[row] + threshold)
+                        line[row] = _tanh(line[row] + bias)
                 below, start = sums, start + units
             errors, wanted = buffers[(len(sizes) - 1) % 2, 0], y[tile]
             for row in range(_TILE):

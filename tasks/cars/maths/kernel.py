@@ -6,11 +6,17 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from nightmill.tasks.cars import ridge
-from nightmill.tasks.cars.design import RAMPS, Arrays, Design, Settings
+from nightmill.tasks.cars.maths import ridge
+from nightmill.tasks.cars.maths.design import RAMPS, Arrays, Design, Settings
 from nightmill.tasks.learning.network import Floats
 
-_TILE = 64
+_TILE = 64  # rows whose covariances with every training row stay in the CPU's cache
+# Each term's variance, on a scale where a listing's own noise is about 2. They were tuned together
+# on the training rows of three listing sites, and stored models depend on them.
+_COMMON_CURVE = 20  # how any car's price bends with its numbers
+_MARK_CURVE = 1.5  # how each shared category or name token bends that further
+_TWIN_CURVE = 6  # and what cars share whose marks are nearly all the same
+_MARK_LEVEL = 0.3  # each shared mark's plain premium
 
 
 def _covariance_with(
@@ -37,8 +43,8 @@ def _covariance_with(
         shared = np.ascontiguousarray((marks @ design.marks.T.toarray("C").astype(precision)).T)
         counts = np.maximum(np.diff(design.marks.indptr), 1).astype(precision)
         alike = shared * shared / (counts[:, None] * sizes)  # the squared cosine
-        curved = matern * (20 + 1.5 * shared + 6 * alike * alike)
-        return np.asarray(curved + 0.3 * shared + design.ramps @ ramps.T)
+        curved = matern * (_COMMON_CURVE + _MARK_CURVE * shared + _TWIN_CURVE * alike * alike)
+        return np.asarray(curved + _MARK_LEVEL * shared + design.ramps @ ramps.T)
 
     return covariance
 
@@ -49,6 +55,7 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
     weights = ridge.fit(design, y, settings["penalty"])["ridge"][: design.ramps.shape[1]]
     effect = (by_column * weights.reshape(-1, RAMPS + 1)).sum(axis=2).std(axis=0)
     spread = by_column[:, :, :RAMPS].sum(axis=2).std(axis=0)
+    # The small terms keep a column that never varies from dividing by zero.
     stretch = np.sqrt(effect / (effect.sum() + 1e-12)) / (spread + 1e-2) * settings["nearness"]
     model = {
         "ramps": design.ramps,

@@ -1,4 +1,4 @@
-"""Folds from a stable hash of a record's identity, so that every run puts it in the same one."""
+"""A stable hash of each record, so that every run holds out the same ones. Models store these."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from nightmill.storage.reading.cells import name_key, spelling
+from nightmill.storage.reading.sheet import Sheet
 
 Hashes = NDArray[np.uint64]
 
@@ -26,6 +29,22 @@ def identities(columns: Iterable[NDArray[Any] | pd.Series]) -> Hashes:
             values = np.where(np.isnan(values), np.inf, values + 0.0).astype(np.float64)
         hashes.append(_mixed(pd.util.hash_array(values) + np.uint64(1)))
     return _mixed(np.sum(hashes, axis=0, dtype=np.uint64))
+
+
+def record_hashes(sheet: Sheet, roles: Iterable[tuple[str, str]]) -> Hashes:
+    """Equal for rows that read alike in these columns, however they were typed."""
+    quiet, hashes = sheet.uncounted(), []
+    for name, role in roles:
+        is_amount = role in ("number", "date")
+        values = quiet.quantities(name, role) if is_amount else quiet.each(name, spelling, object)
+        # With its name, or 1 and 5 would be the same record as 5 and 1.
+        hashes.append(identities([values]) ^ identities([np.array([name_key(name)], object)]))
+    return identities(hashes)
+
+
+def is_held_out(hashes: Hashes) -> NDArray[np.bool_]:
+    """A fifth of the records."""
+    return np.asarray(fold_of(hashes, 5) == 0)
 
 
 def fold_of(hashes: Hashes, folds: int) -> NDArray[np.int64]:

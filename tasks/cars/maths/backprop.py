@@ -66,7 +66,7 @@ def marquardt_step(network: Network, state: Training, rows: Rows, current: float
 
 
 def _descent_step(network: Network, state: Training, rows: Rows, rate: float) -> float | None:
-    gradient, _ = network.gradient(state.weights, *rows, emphasis=1 / len(rows[1]))
+    gradient, _ = network.gradient(state.weights, *rows, sample_weight=1 / len(rows[1]))
     state.weights = state.weights - rate * gradient
     found = error(network, state.weights, rows)
     return found if found < 1e12 else None

@@ -6,27 +6,31 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nightmill.storage.errors import DataError
-from nightmill.storage.reading.sheet import Sheet
-from nightmill.storage.references import Artifact
-from nightmill.storage.registry import Model
-from nightmill.tasks.cars import classic, listings
-from nightmill.tasks.cars.design import Arrays, knots_of
-from nightmill.tasks.cars.records import Dataset, Listings
-from nightmill.tasks.cars.scorer import Scorer
-from nightmill.tasks.context import artifacts, champion
-from nightmill.tasks.learning.features import Encoded, Encoder, quantity, record_hashes
-from nightmill.tasks.learning.folds import Hashes, fold_of, identities
+from nightmill import (
+    Artifact,
+    DataError,
+    Hashes,
+    Model,
+    Sheet,
+    artifacts,
+    champion,
+    identities,
+    is_held_out,
+    record_hashes,
+    restored,
+)
+from nightmill.tasks.cars.inputs import listings
+from nightmill.tasks.cars.maths import classic
+from nightmill.tasks.cars.maths.design import Arrays, knots_of
+from nightmill.tasks.cars.records import CarModel, Dataset, Listings
+from nightmill.tasks.cars.scorer import CarScorer
+from nightmill.tasks.learning.features import Encoded, Encoder
 from nightmill.tasks.learning.network import Floats
 
 MIN_CARS = 30
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 300
 Mask = NDArray[np.bool_]
-
-
-def is_held_out(hashes: Hashes) -> Mask:
-    return np.asarray(fold_of(hashes, 5) == 0)
 
 
 def is_validation(hashes: Hashes) -> Mask:
@@ -37,7 +41,7 @@ def is_validation(hashes: Hashes) -> Mask:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class Examples:
     encoder: Encoder
     scales: Arrays
     encoded: Encoded
@@ -50,7 +54,7 @@ class Loaded:
     stride: int
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "Loaded":
+    def of(cls, dataset: Dataset) -> "Examples":
         arrays = artifacts().get_arrays(dataset.arrays)
         held, validation = is_held_out(arrays["hashes"]), is_validation(arrays["hashes"])
         parts = {"search": ~held & ~validation, "trial": ~held, "all": np.ones_like(held)}
@@ -120,9 +124,9 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     trial, inputs = stored(~held, sheet.uncounted())
     final, _ = stored(np.ones_like(held), sheet)
     quiet, names = sheet.uncounted(), [pair for pair in roles if pair[1] == "text"]
-    numbers = {name: quantity(quiet, name, role) for name, role in roles if role == "number"}
+    numbers = {name: quiet.quantities(name, role) for name, role in roles if role == "number"}
     same_model = record_hashes(sheet, names) if names else None
-    rival = champion("cars")
+    rival = champion("cars", target)
     return Listings(
         trial,
         final,
@@ -132,8 +136,8 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
         roles=list(roles),
         identity=list(identity),
         derived=listings.derived_from_price(numbers, price, same_model),
-        champion_version=rival.version if rival else None,
-        champion_prices=_fair_prices(rival, quiet.take(held), target) if rival else None,
+        rival=rival,
+        rival_prices=_fair_prices(rival, quiet.take(held)) if rival else None,
         reading=sheet.reading,
     )
 
@@ -143,19 +147,18 @@ def _need_cars(count: int, target: str) -> None:
         raise DataError(f"Training needs at least {MIN_CARS} different cars with a '{target}'.")
 
 
-def _fair_prices(rival: Model, sheet: Sheet, target: str) -> Artifact | None:
+def _fair_prices(rival: Model, sheet: Sheet) -> Artifact | None:
     """The champion's prices for these rows; NaN for a car that it has only seen in training."""
-    if sheet.find(rival.payload["target"]) != target:
-        return None
+    stored = restored(CarModel, rival.payload)
     try:
-        prices = Scorer(rival.payload, artifacts()).score(sheet)["price"]
-        hashes = record_hashes(sheet, rival.payload["identity"])
+        prices = CarScorer(rival)(sheet)["price"]
+        hashes = record_hashes(sheet, stored.identity)
     except DataError:  # it needs a column, or a unit, that this file does not have
         return None
-    seen = artifacts().get_arrays(rival.payload["seen"])
+    seen = artifacts().get_arrays(stored.seen)
     prices[np.isin(hashes, seen["cars"])] = np.nan
     # Its trial model priced the cars that it held out, before it was refitted on them.
-    rows = record_hashes(sheet, rival.payload["roles"])
+    rows = record_hashes(sheet, stored.roles)
     at = np.minimum(np.searchsorted(seen["held_rows"], rows), len(seen["held_rows"]) - 1)
     return artifacts().put_arrays(
         {"prices": np.where(seen["held_rows"][at] == rows, seen["held_prices"][at], prices)}

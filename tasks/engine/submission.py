@@ -5,20 +5,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from nightmill.storage.errors import DataError, near_match
 from nightmill.storage.ledger.jobs import NewJob
 from nightmill.storage.reading import layout, source
 from nightmill.storage.reading.source import File, Query, ReadOptions, Table
 from nightmill.storage.store import Store
-from nightmill.tasks import catalogue, params
-from nightmill.tasks.context import Context, JobInfo, using
-from nightmill.tasks.flow import Job
-
-M = TypeVar("M", bound=BaseModel)
+from nightmill.tasks.engine import catalogue, parameters
+from nightmill.tasks.engine.code_version import code_version
+from nightmill.tasks.engine.context import Context, JobInfo, using
+from nightmill.tasks.engine.flow import AnyJob
 
 
 def time_values(when: datetime) -> dict[str, str]:
@@ -62,26 +61,26 @@ def prepare(
 ) -> NewJob:
     """`run_check` is off for a job that follows another, whose model or rows it may need."""
     job = catalogue.find_job(store.settings, kind)
-    known, own = params.all_fields(job), params.model_of(job).model_fields
+    known, own = parameters.all_fields(job), parameters.model_of(job).model_fields
     values = {name.replace("-", "_"): value for name, value in given.items()}
     for name, value in values.items():
         if name not in known:
-            hint = near_match(params.option(name), map(params.option, known))
-            raise DataError(f"{kind} has no option {params.option(name)}. {hint}")
-        if params.is_list(known[name]) and isinstance(value, str | int | float):
+            hint = near_match(parameters.option(name), map(parameters.option, known))
+            raise DataError(f"{kind} has no option {parameters.option(name)}. {hint}")
+        if parameters.is_list(known[name]) and isinstance(value, str | int | float):
             values[name] = [value]
     shared = {name: value for name, value in values.items() if name not in own}
-    options = _validated(params.JobOptions, shared, kind)
-    reading = _validated(params.TableOptions, shared, kind)
+    options = parameters.validated(parameters.JobOptions, shared, kind)
+    reading = parameters.validated(parameters.TableOptions, shared, kind)
     read_options = ReadOptions(**{f.name: getattr(reading, f.name) for f in fields(ReadOptions)})
     when = when or datetime.now().astimezone()
-    for name, input_type in params.inputs_of(job).items():
+    for name, input_type in parameters.inputs_of(job).items():
         if values.get(name) is not None:
             table = source.snapshot(store, values[name], read_options, time_values(when))
             if input_type is File and len(table.files) != 1:
-                raise DataError(f"{params.option(name)} takes one file.")
+                raise DataError(f"{parameters.option(name)} takes one file.")
             values[name] = table if input_type is Table else table.files[0]
-    checked = _validated(params.model_of(job), values, kind)
+    checked = parameters.validated(parameters.model_of(job), values, kind)
     if re.search(r"://[^/\s:@\"]*:[^/\s@\"]+@", checked.model_dump_json(warnings=False)):
         raise DataError(
             "A parameter holds a URL with a password, which the job's record would show. Let the "
@@ -94,37 +93,22 @@ def prepare(
     return NewJob(
         kind,
         checked.model_dump_json(warnings=False),
-        catalogue.code_version(job),
+        code_version(job),
         **options.model_dump(),
         schedule=schedule,
         timezone=getattr(when.tzinfo, "key", None) or f"{when:%z}",
     )
 
 
-def _validated(model: type[M], values: Mapping[str, Any], kind: str) -> M:
-    try:
-        return model.model_validate(values)
-    except ValidationError as error:
-        problems = []
-        for problem in error.errors():
-            option = params.option(str(problem["loc"][0]))
-            if problem["type"] == "missing":
-                problems.append(f"{kind} needs {option}.")
-            else:
-                message = problem["msg"].removeprefix("Value error, ")
-                problems.append(f"{option} {str(problem['input'])[:60]!r}: {message}.")
-        raise DataError(" ".join(problems)) from None
-
-
-def _check_columns(store: Store, job: Job, checked: BaseModel) -> None:
+def _check_columns(store: Store, job: AnyJob, checked: BaseModel) -> None:
     """Tells each table which columns the job asks of it, and refuses one that lacks any."""
-    wanted: dict[str, list[str]] = {name: [] for name in params.inputs_of(job)}
-    for name, field in params.model_of(job).model_fields.items():
+    wanted: dict[str, list[str]] = {name: [] for name in parameters.inputs_of(job)}
+    for name, field in parameters.model_of(job).model_fields.items():
         value = getattr(checked, name)
         for mark in field.metadata:
-            if isinstance(mark, params.Needs):
+            if isinstance(mark, parameters.Needs):
                 wanted[name] += mark.columns
-            elif isinstance(mark, params.ColumnOf) and value:
+            elif isinstance(mark, parameters.ColumnOf) and value:
                 wanted[mark.table] += [value] if isinstance(value, str) else value
     for name, columns in wanted.items():
         if isinstance(table := getattr(checked, name), Table):

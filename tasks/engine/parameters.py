@@ -1,17 +1,20 @@
 """A flow's signature as parameters: one source for CLI options, API schema and web form."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
+from nightmill.storage.errors import DataError
 from nightmill.storage.reading.source import File, Table
-from nightmill.tasks.flow import Job
+from nightmill.tasks.engine.flow import AnyJob
+
+M = TypeVar("M", bound=BaseModel)
 
 
 def about(description: str, **limits: Any) -> Any:
@@ -74,17 +77,42 @@ class TableOptions(BaseModel):
 
 
 @cache
-def model_of(job: Job) -> type[BaseModel]:
-    hints = get_type_hints(job.flow, include_extras=True)
+def model_of(job: AnyJob) -> type[BaseModel]:
+    return _model(job.kind, job.flow, inspect.signature(job.flow).parameters.values())
+
+
+def options_of(score: Callable[..., Any]) -> type[BaseModel]:
+    """A scorer's parameters after its sheet."""
+    _, *options = inspect.signature(score).parameters.values()
+    return _model("options", score if inspect.isroutine(score) else type(score).__call__, options)
+
+
+def _model(title: str, function: Any, parameters: Iterable[inspect.Parameter]) -> type[BaseModel]:
+    hints = get_type_hints(function, include_extras=True)
     fields: dict[str, Any] = {}
-    for name, parameter in inspect.signature(job.flow).parameters.items():
-        required = parameter.default is parameter.empty
+    for parameter in parameters:
+        name, required = parameter.name, parameter.default is parameter.empty
         implied = Any if required or parameter.default is None else type(parameter.default)
         fields[name] = (hints.get(name, implied), ... if required else parameter.default)
     config = ConfigDict(
-        protected_namespaces=(), coerce_numbers_to_str=True, allow_inf_nan=False, title=job.kind
+        protected_namespaces=(), coerce_numbers_to_str=True, allow_inf_nan=False, title=title
     )
-    return create_model(job.kind, __config__=config, **fields)
+    return create_model(title, __config__=config, **fields)
+
+
+def validated(model: type[M], values: Mapping[str, Any], kind: str) -> M:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            name = option(str(problem["loc"][0]))
+            if problem["type"] == "missing":
+                problems.append(f"{kind} needs {name}.")
+            else:
+                message = problem["msg"].removeprefix("Value error, ")
+                problems.append(f"{name} {str(problem['input'])[:60]!r}: {message}.")
+        raise DataError(" ".join(problems)) from None
 
 
 def alternatives(field: FieldInfo) -> tuple[Any, ...]:
@@ -103,13 +131,13 @@ def is_mapping(field: FieldInfo) -> bool:
     return any(dict in (kind, get_origin(kind)) for kind in alternatives(field))
 
 
-def inputs_of(job: Job) -> dict[str, type]:
+def inputs_of(job: AnyJob) -> dict[str, type]:
     """The parameters that are a `Table` or a `File`."""
     fields = model_of(job).model_fields.items()
     return {name: kind for name, f in fields for kind in alternatives(f) if kind in (Table, File)}
 
 
-def all_fields(job: Job) -> dict[str, FieldInfo]:
+def all_fields(job: AnyJob) -> dict[str, FieldInfo]:
     """The job's own parameters, then the options that the engine adds."""
     own = model_of(job).model_fields
     reading = TableOptions.model_fields if Table in inputs_of(job).values() else {}

@@ -1,12 +1,11 @@
-"""What a flow returns: its result, tables, model and report, all as data."""
+"""A job's page as data, and how its numbers are worded."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from nightmill.storage.reading.record import Reading
 from nightmill.storage.references import Artifact
-from nightmill.storage.registry import NewModel
 
 Cell = str | int | float | None
 
@@ -75,30 +74,20 @@ class Report:
     sections: Sequence[Chart | ChartPicker | Grid | Lookup] = ()
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A table's parts. With `partition_by`, its `latest_` view keeps each value's newest rows."""
-
-    parts: Sequence[Artifact]
-    partition_by: str | None = None
-    partition: str | None = None  # one that this run replaces even if it has no rows
-    built_in: bool = False  # a family's table is written only on purpose
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`tables` lists each table's parts, stored with `artifacts().put_frame`.
-
-    The engine adds `reading` and the registry's verdict (`model`) to the result.
-    """
-
-    result: Any = None
-    tables: Mapping[str, Sequence[Artifact] | Rows] = field(default_factory=dict)
-    model: NewModel | None = None
-    report: Report | None = None
-    reading: Sequence[Reading] = ()
-
-
 def stored_report(report: Report) -> dict[str, Any]:
     sections = [{"kind": type(section).__name__, **vars(section)} for section in report.sections]
     return {"answer": report.answer, "sections": sections}
+
+
+def number(cell: Any) -> str:
+    """Four significant digits, but every digit before the point."""
+    if isinstance(cell, float) and math.isfinite(cell):
+        return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.4g}"
+    if isinstance(cell, int) and abs(cell) >= 10_000:
+        return f"{cell:,}"
+    return "" if cell is None or cell != cell else str(cell)
+
+
+def counted(count: int, thing: str, things: str = "") -> str:
+    """ "1 row" or "1,200 rows". `things` is the plural, where it takes more than an s."""
+    return f"{count:,} {thing if count == 1 else things or f'{thing}s'}"

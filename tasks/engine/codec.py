@@ -1,10 +1,12 @@
 """Typed values to JSON and back: all that crosses between a flow and its steps."""
 
-from typing import Any
+import json
+from typing import Any, TypeVar
 
 import pydantic_core
 from pydantic import ConfigDict, TypeAdapter
 
+T = TypeVar("T")
 _CONFIG = ConfigDict(ser_json_inf_nan="constants")
 
 
@@ -27,6 +29,12 @@ class Codec:
 
     def loads(self, text: str) -> Any:
         return self._adapter.validate_json(f"[{text}]")[0]
+
+
+def restored(kind: type[T], value: Any) -> T:
+    """Plain JSON data, such as a model's payload, as the dataclass that it was."""
+    found: T = Codec(kind).loads(json.dumps(value))
+    return found
 
 
 def to_json(value: Any) -> str:

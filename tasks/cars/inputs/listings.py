@@ -1,21 +1,14 @@
 """Works out what a file of listings holds: each column's role, repeats, and leaks of the price."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nightmill.storage.reading.sheet import Sheet
-from nightmill.tasks.learning.features import Role, quantity, record_hashes
-from nightmill.tasks.learning.folds import Hashes
+from nightmill import Hashes, Role, Sheet, record_hashes
 
 Roles = list[tuple[str, Role]]
-_ID_NAME = re.compile(
-    r"(?!.*(paid|bid)$)(.*[\W_]id|\w{0,9}id)|id[\W_].*|no\.?|#|index|unnamed.*|vin|.*(编号|序号|单号)",
-    re.I,
-)
 
 
 def roles_of(sheet: Sheet, left_out: Sequence[str]) -> Roles:
@@ -24,22 +17,15 @@ def roles_of(sheet: Sheet, left_out: Sequence[str]) -> Roles:
     for name in sheet.columns:
         if name in left_out:
             continue
-        kind, variety = sheet.kind(name), len(sheet.distinct(name)[1])
-        if kind == "empty" or variety == 1:
+        role, variety = sheet.role(name), len(sheet.distinct(name)[1])
+        if role == "empty" or variety == 1:
             sheet.reading.columns[name] = "unused: the same in every row"
-        elif kind == "id" or (variety > len(sheet) / 3 and _is_id(sheet, name, kind)):
+        elif role == "id":
             sheet.reading.columns[name] = "unused: an id"
         else:
-            sheet.reading.columns[name] = kind
-            roles.append((name, kind))
+            sheet.reading.columns[name] = role
+            roles.append((name, role))
     return roles
-
-
-def _is_id(sheet: Sheet, name: str, kind: str) -> bool:
-    if _ID_NAME.fullmatch(name) or sheet.text(name).str.match("https?://").mean() > 0.9:
-        return True
-    steps = np.diff(sheet.uncounted().numbers(name, strict=False)) if kind == "number" else [0]
-    return bool(np.mean(np.abs(steps) == 1) > 0.5)  # a row counter
 
 
 def identity_columns(sheet: Sheet, roles: Roles) -> Roles:
@@ -50,7 +36,7 @@ def identity_columns(sheet: Sheet, roles: Roles) -> Roles:
     """
 
     def is_always_given(name: str, role: Role) -> bool:
-        return bool(np.isnan(quantity(sheet.uncounted(), name, role)).mean() < 0.01)
+        return bool(np.isnan(sheet.uncounted().quantities(name, role)).mean() < 0.01)
 
     lasting: Roles = [
         (name, role)

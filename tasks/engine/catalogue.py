@@ -1,18 +1,13 @@
 """The job kinds: the five families, and the modules that NIGHTMILL_JOBS names."""
 
-import hashlib
 import importlib
 import os
 import sys
-from functools import cache
-from importlib.metadata import version
-from pathlib import Path
 
 from nightmill.storage.errors import NightmillError, NotFound, near_match
 from nightmill.storage.settings import Settings
-from nightmill.tasks.flow import JOBS, Job
+from nightmill.tasks.engine.flow import JOBS, AnyJob
 
-VERSION = version("nightmill")
 FAMILIES = ("cars", "films", "borrowing", "ads", "ctr")
 
 
@@ -28,14 +23,14 @@ def _load_own_jobs(settings: Settings) -> None:
             ) from error
 
 
-def all_jobs(settings: Settings) -> dict[str, Job]:
+def all_jobs(settings: Settings) -> dict[str, AnyJob]:
     for family in FAMILIES:
         importlib.import_module(f"nightmill.tasks.{family}.jobs")
     _load_own_jobs(settings)
     return dict(JOBS)
 
 
-def find_job(settings: Settings, kind: str) -> Job:
+def find_job(settings: Settings, kind: str) -> AnyJob:
     family = kind.partition(".")[0]
     if family in FAMILIES:
         importlib.import_module(f"nightmill.tasks.{family}.jobs")
@@ -44,13 +39,3 @@ def find_job(settings: Settings, kind: str) -> Job:
     if kind not in JOBS:
         raise NotFound(f"There is no job '{kind}'. {near_match(kind, all_jobs(settings))}")
     return JOBS[kind]
-
-
-@cache
-def code_version(job: Job) -> str:
-    """The release, and a hash of the family's folder or of the user's module."""
-    path = Path(job.flow.__code__.co_filename)
-    is_family = job.flow.__module__.startswith("nightmill.tasks.")
-    files = sorted(path.parent.glob("*.py")) if is_family else [path]
-    source = b"".join(file.read_bytes() for file in files if file.is_file())
-    return f"{VERSION}+{hashlib.sha256(source).hexdigest()[:8]}"

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from nightmill.tasks.cars.design import Arrays, Design
+from nightmill.tasks.cars.maths.design import Arrays, Design
 from nightmill.tasks.learning.network import Floats
 
 
@@ -15,14 +15,18 @@ def fit(design: Design, y: Floats, penalty: float) -> Arrays:
 
     scale = np.concatenate([(design.ramps**2).sum(axis=0), design.marks.sum(axis=0)]) + penalty
     jacobi = LinearOperator(shape, lambda w: w / scale, dtype=np.float32)
-    weights, emphasis = np.zeros(design.width, np.float32), np.ones(len(y), np.float32)
+    weights, sample_weight = np.zeros(design.width, np.float32), np.ones(len(y), np.float32)
     target = (y - y.mean()).astype(np.float32)
     for _ in range(2):  # the second pass gives mistyped prices less say, as Huber's loss does
         system = LinearOperator(
-            shape, lambda w, e=emphasis: back(e * design.times(w)) + penalty * w, dtype=np.float32
+            shape,
+            lambda w, e=sample_weight: back(e * design.times(w)) + penalty * w,
+            dtype=np.float32,
         )
-        weights = cg(system, back(emphasis * target), weights, rtol=1e-4, maxiter=150, M=jacobi)[0]
-        emphasis = np.minimum(1, 0.15 / (np.abs(design.times(weights) - target) + 1e-9))
+        weights = cg(
+            system, back(sample_weight * target), weights, rtol=1e-4, maxiter=150, M=jacobi
+        )[0]
+        sample_weight = np.minimum(1, 0.15 / (np.abs(design.times(weights) - target) + 1e-9))
     return {"ridge": weights.astype(np.float64), "centre": np.array([y.mean()])}
 
 

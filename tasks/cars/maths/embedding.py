@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nightmill.tasks.cars.design import Arrays, Design, Settings
-from nightmill.tasks.learning.network import Adam, Floats, Network
+from nightmill.tasks.cars.maths.design import Arrays, Design, Settings
+from nightmill.tasks.learning import network
+from nightmill.tasks.learning.network import Floats, Network
 
 _HEAD = Network((64, 64, 1), hidden="relu")
 _HUBER = 0.1
@@ -15,13 +16,14 @@ _LEAST_GRADIENT = 1e-12  # Adam's averages for an absent token would decay into 
 def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
     rng = np.random.default_rng(seed)
     target, split = (y - y.mean()).astype(np.float32), design.ramps.shape[1]
-    first = rng.normal(0, 0.02, (design.width, 64)).astype(np.float32)
-    head = _HEAD.initial(1, rng)
-    optimisers = Adam(first, settings["decay"]), Adam(head, settings["decay"])
+    start = rng.normal(0, 0.02, design.width * 64).astype(np.float32)
+    weights = np.append(start, _HEAD.initial(1, rng))
+    first, head = weights[: len(start)].reshape(-1, 64), weights[None, len(start) :]
     batch = int(np.clip(len(y) // 32, 16, 1024))
     steps = max(min(1200, 2 * len(y)), 12 * len(y) // batch)
     order = np.concatenate([rng.permutation(len(y)) for _ in range(steps * batch // len(y) + 1)])
-    for step in range(steps):
+
+    def gradient_at(step: int) -> Floats:
         rows = order[step * batch : (step + 1) * batch]
         ramps, marks = design.ramps[rows], design.marks[rows]
         kept = rng.random(marks.nnz, np.float32) >= settings["dropout"]
@@ -31,9 +33,14 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         errors = np.clip(values[-1] - target[rows], -_HUBER, _HUBER) / batch
         head_gradient, delta = _HEAD.backward(head, values, errors)
         back = delta[0].T @ next(_HEAD.layers(head))[0][0] * (hidden > 0)
-        rate = settings["rate"] * min((step + 1) / (0.1 * steps), (steps - step) / (0.9 * steps))
-        optimisers[0].step(np.vstack([ramps.T @ back, marks.T @ back]) + _LEAST_GRADIENT, rate)
-        optimisers[1].step(head_gradient + _LEAST_GRADIENT, rate)
+        parts = ramps.T @ back, marks.T @ back, head_gradient
+        return np.concatenate([part.ravel() for part in parts]) + _LEAST_GRADIENT
+
+    warm_then_cool = (
+        min((n + 1) / (0.1 * steps), (steps - n) / (0.9 * steps)) for n in range(steps)
+    )
+    rates = (settings["rate"] * share for share in warm_then_cool)
+    network.fit(weights, gradient_at, rates, settings["decay"])
     return {"first": first, "head": head, "centre": np.array([y.mean()])}
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import lightgbm
 import numpy as np
 
-from nightmill.tasks.cars import ridge
-from nightmill.tasks.cars.design import Arrays, Design, Settings
+from nightmill.tasks.cars.maths import ridge
+from nightmill.tasks.cars.maths.design import Arrays, Design, Settings
 from nightmill.tasks.learning.network import Floats
 
 _FOLDS = 8

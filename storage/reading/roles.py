@@ -1,0 +1,112 @@
+"""What a column holds, guessed from its name and its cells. Every job asks here."""
+
+import math
+import re
+from collections import Counter
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nightmill.storage.reading import dates, numbers
+from nightmill.storage.reading.cells import fold, is_missing, items, spelling
+
+Role = Literal["empty", "number", "date", "category", "text", "id"]
+_SAMPLE = 2000
+_MOSTLY = 0.9  # a column keeps its role with this share of such cells; the others are typos
+# "id" is a word of its own, or follows the name of a thing: userId and userid, but not grid.
+_THINGS = (
+    "user|car|item|ad|app|info|listing|record|row|order|customer|member|device|session|film|"
+    "movie|book|product|event|log|site|shop|store|u|uu|gu"
+)
+_CODE_NAME = re.compile(
+    rf"(.*[^a-z])?({_THINGS})?id|id[\W_].*|(.*[^a-z])?(code|zip|vin|phone)|no\.?|#|index|unnamed.*"
+    r"|.*(编号|編號|编码|代码|序号|单号|户号|手机号?|电话)"
+)
+_DATE_NAME = re.compile("date|日期|时间|時間")
+_TIME_NAME = re.compile(r"time|hour|day|^ts$|^dt$|_at$|小时")
+
+
+def is_named_as_code(name: str) -> bool:
+    """Whether its values stand for things, even where they are written as numbers."""
+    return bool(_CODE_NAME.fullmatch(fold(re.sub("(?<=[a-z])(?=I[dD]$)", "_", name.strip()))))
+
+
+def is_named_as_time(name: str) -> bool:
+    return bool(_DATE_NAME.search(fold(name)) or _TIME_NAME.search(fold(name)))
+
+
+def guess(name: str, column: pa.ChunkedArray) -> Role:
+    """An id tells rows apart and says nothing else. A code that many rows share is a category."""
+    filled = column.filter(pc.not_equal(column, ""))
+    sample = filled.take(np.arange(0, len(filled), math.ceil(len(filled) / _SAMPLE) or 1))
+    role = _by_cells(name, sample)
+    if role in ("empty", "date", "id"):
+        return role
+    is_code = is_named_as_code(name)
+    if pc.count_distinct(filled).as_py() > len(column) / 3:
+        is_link = pc.mean(pc.match_substring_regex(sample, "^https?://")).as_py() > _MOSTLY
+        if is_code or is_link or (role == "number" and _counts_rows(filled)):
+            return "id"
+    return "category" if is_code and role == "number" else role
+
+
+def _counts_rows(filled: pa.ChunkedArray) -> bool:
+    """Whole numbers that mostly step by one: in the file's order or, if all differ, in any."""
+    if len(filled) <= 20 or not pc.all(pc.match_substring_regex(filled, r"^\d{1,18}$")).as_py():
+        return False
+    values = filled.cast(pa.int64()).to_numpy()
+    distinct = np.unique(values)
+    if len(distinct) > _MOSTLY * len(values):
+        return bool((np.diff(distinct) == 1).mean() > 0.5)
+    return len(distinct) >= 100 and bool((np.abs(np.diff(values)) == 1).mean() > 0.5)
+
+
+def _by_cells(name: str, sample: pa.ChunkedArray) -> Role:
+    def share_like(pattern: str) -> float:
+        return float(pc.mean(pc.match_substring_regex(sample, pattern)).as_py() or 0)
+
+    # Under such a name, digits such as 42491, 20160501 or 14102819 are dates.
+    is_named_date = bool(_DATE_NAME.search(fold(name))) or (
+        is_named_as_time(name) and share_like(r"^(\d{8,14}|[45]\d{4}(\.\d+)?)$") >= _MOSTLY
+    )
+    if not is_named_date and share_like(r"^-?(0|[1-9]\d*)(\.\d+)?$") == 1:
+        return "number"
+    counts = Counter(cell for cell in sample.to_pylist() if not is_missing(cell))
+    if not (total := counts.total()):
+        return "empty"
+    units: Counter[str] = Counter()
+    dated = 0
+    for cell, count in counts.items():
+        number = numbers.split_number(cell)
+        if number and not re.match(r"0\d", cell):
+            units[number.unit] += count
+        if not number or number.unit == "年" or (is_named_date and len(cell) > 4):
+            dated += count * bool(dates.readings(cell))
+    if dated >= _MOSTLY * total:
+        return "date"
+    # "2PM" beside "10AM", or "1d" beside "2h", are labels and not amounts.
+    commonest = max((count for unit, count in units.items() if unit), default=0)
+    if units.total() >= _MOSTLY * total and units[""] + commonest >= _MOSTLY * units.total():
+        return "number"
+    length = sum(len(cell) * count for cell, count in counts.items()) / total
+    is_wordy = sum(" " in cell or not cell.isascii() for cell in counts) > len(counts) / 2
+    if is_wordy and length >= 10 and len(counts) > min(100, 0.3 * total):
+        return "text"
+    return "id" if len(counts) > max(20, 0.95 * total) else "category"
+
+
+def holds_lists(column: pa.ChunkedArray) -> bool:
+    """Whether cells combine items from a smaller stock, as tags and multiple choices do."""
+    counts = [
+        one
+        for one in pc.value_counts(column)[:_SAMPLE].to_pylist()
+        if not is_missing(one["values"])
+    ]
+    lists = [items(one["values"]) for one in counts]
+    rows, has_several = [one["counts"] for one in counts], [len(some) > 1 for some in lists]
+    is_common = any(has_several) and (
+        np.average(has_several, weights=rows) > 0.05 or np.mean(has_several) > 0.2
+    )
+    return bool(is_common) and len({spelling(one) for some in lists for one in some}) < len(lists)

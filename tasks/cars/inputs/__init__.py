@@ -1,0 +1,1 @@
+"""From a sheet of listings to arrays."""

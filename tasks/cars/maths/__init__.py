@@ -1,0 +1,1 @@
+"""The valuation methods, as plain functions over arrays."""

@@ -1,0 +1,1 @@
+"""What a job is: flows, steps and their replay, parameters, and submission."""

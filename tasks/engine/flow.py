@@ -1,0 +1,190 @@
+"""`job`, `step` and `gather`."""
+
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property, update_wrapper
+from types import CodeType, FrameType
+from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
+
+from typing_extensions import TypedDict, Unpack
+
+from nightmill.storage.errors import DataError
+from nightmill.tasks.engine.codec import Codec
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+JOBS: dict[str, "Job[..., Any]"] = {}
+STEPS: dict[tuple[str, str], "Step[..., Any]"] = {}  # by module and name
+_DEFINED: Counter[tuple[CodeType | None, int, str]] = Counter()
+# Set while a flow runs: it gives each call its place in that flow.
+CALLER: ContextVar[Callable[["Call[Any]"], None] | None] = ContextVar("caller", default=None)
+
+
+class StepOptions(TypedDict, total=False):
+    version: int
+    retries: int
+    time_limit: float
+    queue: str | None
+    shared: bool
+
+
+class Step(Generic[P, R]):
+    """Calling a step gives a chunk for a flow to await. `function` is the plain function.
+
+    Its name says nothing of its file, so a job in flight outlives moving it. `module` is only
+    where a worker looks first.
+    """
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        version: int = 1,
+        retries: int = 3,
+        time_limit: float = 3600,
+        queue: str | None = None,
+        shared: bool = False,
+    ) -> None:
+        if inspect.iscoroutinefunction(function):
+            raise TypeError(f"Step {function.__name__} must be a plain `def`, not `async def`.")
+        update_wrapper(self, function)
+        self.function = function
+        self.version, self.retries, self.time_limit = version, retries, time_limit
+        self.queue, self.shared = queue, shared
+        self._signature = inspect.signature(function)
+        self.module, self.name = _address(function)
+        STEPS[self.module, self.name] = self
+
+    @cached_property
+    def _arguments(self) -> Codec:
+        hints = get_type_hints(self.function)
+        fields = {name: hints.get(name, Any) for name in self._signature.parameters}
+        return Codec(TypedDict("Arguments", fields, total=False))  # type: ignore[operator]
+
+    @cached_property
+    def result(self) -> Codec:
+        return Codec(get_type_hints(self.function).get("return", Any))
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> "Call[R]":
+        frame = sys._getframe(1)
+        line = f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+        if (place := CALLER.get()) is None:
+            raise DataError(
+                f"The step {self.name} is called outside a flow, at {line}, where it would do "
+                f"nothing. Await it in a flow, or call {self.function.__name__}.function(…)."
+            )
+        arguments = self._arguments.dumps(self._signature.bind(*args, **kwargs).arguments)
+        place(call := Call(self, arguments, self.queue, line))
+        return call
+
+    def run(self, arguments: str) -> str:
+        function: Callable[..., R] = self.function
+        result = self.result.dumps(function(**self._arguments.loads(arguments)))
+        self.result.loads(result)  # a result of the wrong type fails here and not in the flow
+        return result
+
+
+def _address(function: Callable[..., Any]) -> tuple[str, str]:
+    """The module whose import makes this step, and its name, numbered if a factory made several."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "<module>":
+        if frame.f_code.co_flags & inspect.CO_COROUTINE and CALLER.get():
+            raise DataError(
+                f"The step {function.__name__} is made inside a flow, where no worker can find "
+                "it. Define it in a module, and pass it what it needs as arguments."
+            )
+        frame = frame.f_back
+    name, code = function.__qualname__.replace(".<locals>", ""), frame and frame.f_code
+    _DEFINED[code, id(code), name] += 1  # a reloaded module has new code, and so counts anew
+    number = _DEFINED[code, id(code), name]
+    module = frame.f_globals["__name__"] if frame else function.__module__
+    return module, name if number == 1 else f"{name}#{number}"
+
+
+@dataclass(slots=True, eq=False)
+class Call(Generic[R]):
+    step: Step[..., R]
+    arguments: str
+    queue: str | None
+    line: str
+    key: str = ""
+
+    def on(self, queue: str | None) -> "Call[R]":
+        """The same chunk, for the workers of that queue; None is the job's own queue."""
+        self.queue = queue
+        return self
+
+    def __await__(self) -> Generator[Any, Any, R]:
+        result: R = (yield Gather([self]))[0]
+        return result
+
+
+@dataclass(slots=True)
+class Gather(Generic[R]):
+    parts: list[Awaitable[R]]
+
+    def __await__(self) -> Generator[Any, Any, list[R]]:
+        results: list[R] = yield self
+        return results
+
+
+def gather(*parts: Iterable[Awaitable[R]] | Awaitable[R]) -> Gather[R]:
+    """Awaits step calls and sub-flows side by side, and gives their results in order."""
+    return Gather(
+        [one for part in parts for one in (part if isinstance(part, Iterable) else [part])]
+    )
+
+
+@overload
+def step(function: Callable[P, R], /) -> Step[P, R]: ...
+@overload
+def step(**options: Unpack[StepOptions]) -> Callable[[Callable[P, R]], Step[P, R]]: ...
+def step(function: Any = None, /, **options: Unpack[StepOptions]) -> Any:
+    """Makes a typed function a step. Raise `version` when its old results must not be reused.
+
+    With `shared`, equal calls in one job are one chunk.
+    """
+
+    def wrap(function: Callable[P, R]) -> Step[P, R]:
+        return Step(function, **options)
+
+    return wrap(function) if function else wrap
+
+
+@dataclass(frozen=True)
+class Job(Generic[P, R]):
+    kind: str
+    flow: Callable[P, Coroutine[Any, Any, R]]
+    check: Callable[[Any], None] | None
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.flow) or "").partition("\n")[0]
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+        """The flow, to await as part of another."""
+        return self.flow(*args, **kwargs)
+
+
+AnyJob = Job[..., Any]
+
+
+def job(
+    kind: str, *, check: Callable[[Any], None] | None = None
+) -> Callable[[Callable[P, Coroutine[Any, Any, R]]], Job[P, R]]:
+    """Makes an `async def` flow a job.
+
+    `check` runs at submission with the parameters as attributes, and refuses by raising DataError.
+    """
+
+    def register(flow: Callable[P, Coroutine[Any, Any, R]]) -> Job[P, R]:
+        if not inspect.iscoroutinefunction(flow):
+            raise TypeError(f"Job {kind} must be an `async def`.")
+        JOBS[kind] = made = Job(kind, flow, check)
+        return made
+
+    return register

@@ -1,0 +1,47 @@
+"""Reading a job's inputs, in a step or in a submission's check."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import IO, TYPE_CHECKING
+
+from nightmill.storage.reading import layout
+from nightmill.storage.reading.record import Part
+from nightmill.storage.reading.source import File, Table
+from nightmill.tasks.engine.context import artifacts
+
+if TYPE_CHECKING:
+    from nightmill.storage.reading.sheet import Sheet
+
+
+def read(table: Table | Part, expect: Sequence[str] = ()) -> Sheet:
+    """A whole table, or a stored part. `expect` names more columns by which to find the header."""
+    (sheet,) = read_batches(table, None, expect)
+    return sheet
+
+
+def read_batches(
+    table: Table | Part, rows: int | None, expect: Sequence[str] = ()
+) -> Iterator[Sheet]:
+    """Sheets of that many rows, in flat memory. `sheet.store()` hands one to another chunk."""
+    from nightmill.storage.reading import sheet  # pandas, which a job's module does without
+
+    if isinstance(table, Part):
+        return iter([sheet.load(artifacts(), table)])
+    return sheet.batches(artifacts(), table, rows, expect)
+
+
+def require_columns(table: Table, names: Sequence[str]) -> None:
+    """Refuses a table that lacks any of them. It reads only the first rows."""
+    layout.check(artifacts(), replace(table, expect=(*table.expect, *names)), names)
+
+
+def open_bytes(file: File) -> AbstractContextManager[IO[bytes]]:
+    """Unpacked, if it is gzip."""
+    return layout.open_bytes(artifacts(), file)
+
+
+def open_text(file: File, encoding: str | None = None) -> AbstractContextManager[IO[str]]:
+    return layout.open_text(artifacts(), file, encoding)

@@ -1,0 +1,46 @@
+"""How a family's models score rows. Batch jobs, contests and the model server all go through it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from nightmill.storage.errors import NotFound
+from nightmill.storage.registry import Model
+
+Scores = Mapping[str, Any]  # an array for each output column
+Scorer = Callable[..., Scores]  # takes a Sheet, and any options by keyword
+Loader = TypeVar("Loader", bound=Callable[[Model], Scorer])
+
+
+@dataclass(frozen=True)
+class Scoring:
+    load: Callable[[Model], Scorer]
+    listed_as: str | None
+
+
+SCORERS: dict[str, Scoring] = {}
+
+
+def scorer(family: str, listed_as: str | None = None) -> Callable[[Loader], Loader]:
+    """Marks the function that loads one of a family's models, and gives a function of a sheet.
+
+    With `listed_as`, each record gets equally many consecutive rows, served as a list of that name.
+    """
+
+    def register(load: Loader) -> Loader:
+        SCORERS[family] = Scoring(load, listed_as)
+        return load
+
+    return register
+
+
+def scoring_of(family: str) -> Scoring:
+    if family not in SCORERS:
+        raise NotFound(
+            f"No @scorer is defined for '{family}' models, only for {', '.join(SCORERS)}."
+        )
+    return SCORERS[family]
+
+
+def load_scorer(model: Model) -> Scorer:
+    return scoring_of(model.family).load(model)
