@@ -21,6 +21,8 @@ from .storage.registry import Model as Model
 from .storage.registry import NewModel as NewModel
 from .storage.registry import promote_command as promote_command
 from .storage.results.outputs import Output as Output
+from .tasks.engine.checkpoints import load_checkpoint as load_checkpoint
+from .tasks.engine.checkpoints import save_checkpoint as save_checkpoint
 from .tasks.engine.codec import restored as restored
 from .tasks.engine.context import JobInfo as JobInfo
 from .tasks.engine.context import artifacts as artifacts
@@ -34,6 +36,7 @@ from .tasks.engine.earlier import latest_table as latest_table
 from .tasks.engine.earlier import read_output as read_output
 from .tasks.engine.flow import Job as Job
 from .tasks.engine.flow import Step as Step
+from .tasks.engine.flow import StepFailed as StepFailed
 from .tasks.engine.flow import gather as gather
 from .tasks.engine.flow import job as job
 from .tasks.engine.flow import step as step

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from nightmill.processes import temporary_worker
-from nightmill.storage import deletion, dispatch, history, registry
+from nightmill.storage import curves, deletion, dispatch, history, registry
 from nightmill.storage.errors import DataError, NightmillError, Unreachable
 from nightmill.storage.ledger import jobs
 from nightmill.storage.settings import Settings
@@ -184,6 +184,15 @@ class Handle:
         jobs.retry(self._db, self.id)
         return self
 
+    def rerun(self, **changes: Any) -> Handle:
+        """A new job with the same input and parameters, but for those given."""
+        with self._db.read() as connection:
+            job = history.job(connection, self.id)
+        changes = {name.replace("-", "_"): value for name, value in changes.items()}
+        return self._client.submit(
+            job.job, **submission.given_to(self._client.store, job) | changes
+        )
+
     def delete(self) -> None:
         """Removes an ended job with its rows, log and chunks."""
         deletion.delete_job(self._db, self.id)
@@ -203,17 +212,20 @@ class Handle:
             report: dict[str, Any] | None = history.report(connection, self.id)
         return report
 
-    def logs(self, limit: int = _EVERYTHING, offset: int = 0) -> list[history.LogLine]:
+    def logs(
+        self, limit: int = _EVERYTHING, offset: int = 0, after: int = 0
+    ) -> list[history.LogLine]:
+        """`after` is the id of a line. A negative `limit` gives the newest lines."""
         with self._db.read() as connection:
-            return history.logs(connection, self.id, limit, offset)
+            return history.logs(connection, self.id, limit, offset, after)
 
     def chunks(self, limit: int = _EVERYTHING, offset: int = 0) -> list[history.Chunk]:
         with self._db.read() as connection:
             return history.chunks(connection, self.id, limit, offset)
 
-    def metrics(self) -> history.Curves:
+    def metrics(self) -> dict[str, curves.Points]:
         with self._db.read() as connection:
-            return history.metrics(connection, self.id)
+            return curves.of_job(connection, self.id)
 
 
 class Models:

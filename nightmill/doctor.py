@@ -93,7 +93,11 @@ def _space(store: Store) -> Iterator[Finding]:
 
 
 def _configuration(settings: Settings) -> str:
-    kinds, found, problems = catalogue.all_jobs(settings), schedules.load(settings), []
+    kinds, found, problems = (
+        catalogue.all_jobs(settings),
+        schedules.load(settings),
+        catalogue.problems(settings),
+    )
     sections = ("schedules", "sources", "webhook", "retention")
     Retention.of(settings)
     for section in settings.read_config().keys() - sections:

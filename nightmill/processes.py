@@ -15,6 +15,7 @@ from nightmill.storage.errors import NightmillError
 from nightmill.storage.settings import Settings
 from nightmill.storage.urls import without_passwords
 from nightmill.tasks.engine.flow import JOBS
+from nightmill.workers import reaping
 
 
 def start(
@@ -24,7 +25,7 @@ def start(
     # the child gets no Ctrl-C and is stopped in order instead.
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
-        env=environment,
+        env=environment | {reaping.PARENT: str(os.getpid())},
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,
@@ -62,7 +63,7 @@ class TemporaryWorker:
             raise NightmillError(f"The temporary worker keeps stopping. It said:\n{self._said()}")
         self._started_at = time.monotonic()
         self._starts += 1
-        arguments = ("nightmill.workers.worker", self._job_id, str(os.getpid()))
+        arguments = ("nightmill.workers.worker", self._job_id)
         self.process = start(*arguments, environment=self._environment(), output=self._output)
 
     def trouble(self) -> str | None:

@@ -1,5 +1,6 @@
 """Phrases that the terminal and the pages share."""
 
+import json
 from datetime import datetime
 from typing import Any
 
@@ -41,3 +42,9 @@ def role(model: Listed) -> str:
 def scores(model: Listed) -> str:
     plain = {k: v for k, v in model["metrics"].items() if not isinstance(v, dict | list)}
     return ", ".join([f"{key} {number(value)}" for key, value in plain.items()][:4])
+
+
+def brief(value: Any, most: int = 200) -> str:
+    """A chunk's arguments or result, on one line."""
+    text = "" if value is None else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= most else f"{text[:most]}…"

@@ -14,6 +14,7 @@ from nightmill.storage.errors import patiently
 from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
 from nightmill.storage.urls import without_passwords
+from nightmill.tasks.engine import catalogue
 from nightmill.workers.app import app, configure
 
 _TICK_SECONDS = 1.0
@@ -39,6 +40,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         with self._store.db.write() as connection:
             schedule_state.mark_beat_alive(connection)
             now = schedule_state.now(connection)
+        catalogue.refresh(self._store.settings)
         self._launcher.tick(now)
 
     def _notify(self) -> None:

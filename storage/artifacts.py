@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+import time
 from collections.abc import Mapping
 from typing import IO, TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ class Artifacts:
     def __init__(self, url: str, db: Database, patience: float = 0) -> None:
         self.files, self._db, self._patience = files.at(url), db, patience
         self._is_claimed = False
+        self._written: dict[Artifact, float] = {}  # and until when that is trusted
 
     def put_file(self, source: IO[bytes]) -> Artifact:
         """Always writes, which mends a damaged copy and makes the artifact young for `gc`."""
@@ -95,6 +97,18 @@ class Artifacts:
 
     def get_frame(self, artifact: Artifact) -> pd.DataFrame:
         return _formats().to_pandas(self.get_arrow(artifact))
+
+    def put_value(self, value: NDArray[Any] | pd.DataFrame | pd.Series) -> Artifact:
+        """Whole, with its types and index. One that a flow passes on again is written once."""
+        data = _formats().to_bytes(value)
+        artifact = Artifact(f"sha256:{hashlib.sha256(data).hexdigest()}")
+        if time.monotonic() > self._written.get(artifact, 0):
+            self.put_bytes(data)
+            self._written[artifact] = time.monotonic() + 60
+        return artifact
+
+    def get_value(self, artifact: Artifact) -> Any:
+        return _formats().from_bytes(self.get_bytes(artifact))
 
 
 def _formats() -> Any:

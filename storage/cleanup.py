@@ -15,7 +15,7 @@ from nightmill.storage.errors import Unreachable
 from nightmill.storage.files import Entry
 from nightmill.storage.ledger.jobs import ENDED
 from nightmill.storage.references import Artifact, name_of
-from nightmill.storage.schema import artifact_contents, chunks, jobs, logs
+from nightmill.storage.schema import artifact_contents, checkpoints, chunks, jobs, logs
 from nightmill.storage.store import Store
 
 
@@ -73,6 +73,7 @@ def _remove_chunks(
             # The lock keeps out a `retry` that would need the chunks.
             still_old = sa.select(jobs.c.id).where(jobs.c.id == job_id, expired)
             if connection.scalar(still_old.with_for_update(key_share=True)):
+                take_out(checkpoints)
                 removed.chunks += take_out(chunks)
                 removed.logs += take_out(logs)
 

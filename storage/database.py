@@ -33,6 +33,20 @@ _WRITING = (
 )
 
 
+_OPEN: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
+_INHERITED: list[sa.Pool] = []
+
+
+def _leave_connections_to_the_parent() -> None:
+    """A step may fork. Its child must neither use the parent's connections nor close them."""
+    for engine in _OPEN:
+        _INHERITED.append(engine.pool)
+        engine.dispose(close=False)
+
+
+os.register_at_fork(after_in_child=_leave_connections_to_the_parent)
+
+
 def is_sqlite(connection: sa.Connection) -> bool:
     return connection.dialect.name == "sqlite"
 
@@ -89,6 +103,7 @@ class Database:
                 "NIGHTMILL_DATABASE_URL must start with sqlite:/// or postgresql://"
             )
         weakref.finalize(self, self._engine.dispose)
+        _OPEN.add(self._engine)
         self._migrate()
 
     def __str__(self) -> str:

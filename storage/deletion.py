@@ -10,7 +10,7 @@ from nightmill.storage.database import Database
 from nightmill.storage.errors import DataError
 from nightmill.storage.ledger.jobs import ENDED, lock, log
 from nightmill.storage.results import outputs as written
-from nightmill.storage.schema import chunks, jobs, logs, metrics, models, outputs
+from nightmill.storage.schema import checkpoints, chunks, jobs, logs, metrics, models, outputs
 from nightmill.storage.settings import Settings
 from nightmill.storage.statements import NOW
 
@@ -51,7 +51,7 @@ def delete_job(db: Database, job_id: str) -> None:
         tables = sa.select(outputs.c.table_name).where(outputs.c.job_id == job_id).distinct()
         for table in connection.scalars(tables).all():
             written.remove(connection, job_id, table)
-        for records in (chunks, logs, metrics):
+        for records in (checkpoints, chunks, logs, metrics):
             connection.execute(sa.delete(records).where(records.c.job_id == job_id))
         connection.execute(sa.update(jobs).where(jobs.c.after_job == job_id).values(after_job=None))
         connection.execute(sa.delete(jobs).where(jobs.c.id == job_id))

@@ -34,16 +34,15 @@ class Held(NamedTuple):
     attempt: int
     job_id: str
     step: str
+    key: str | None
     pid: int
-    time_limit: float
-    seconds: float
-    job_ended: bool
 
 
 class Worker(NamedTuple):
     name: str
     route: str
     slots: int
+    memory: int
 
 
 IS_IN_FLIGHT = chunks.c.deadline > ZERO
@@ -56,6 +55,14 @@ _LEASE_END = NOW + given("lease", sa.Double)
 def of_job(column: sa.Column[Any]) -> sa.ScalarSelect[Any]:
     """A column of the job of the chunk that a statement is about."""
     return sa.select(column).where(jobs.c.id == chunks.c.job_id).correlate(chunks).scalar_subquery()
+
+
+def _total(column: sa.ColumnElement[int]) -> sa.ColumnElement[int]:
+    return sa.func.coalesce(sa.func.sum(column), ZERO)
+
+
+def size(threads: int, memory: int) -> str:
+    return f"{threads} thread{'s' * (threads > 1)}" + f" and {memory / 1e9:.3g} GB" * bool(memory)
 
 
 def job_route(job_id: str) -> str:
@@ -96,10 +103,8 @@ class _Line:
 
     def __init__(self, waiting: sa.Select[int]) -> None:
         route = given("on_route", sa.Text)
-        slots = sa.select(sa.func.coalesce(sa.func.sum(workers.c.slots), ZERO)).where(
-            workers.c.route == route, _IS_ALIVE
-        )
-        busy = sa.select(sa.func.count()).where(
+        slots = sa.select(_total(workers.c.slots)).where(workers.c.route == route, _IS_ALIVE)
+        busy = sa.select(_total(chunks.c.threads)).where(
             IS_IN_FLIGHT, chunks.c.route == route, ~is_one_of(chunks.c.state, "delayed")
         )
         free = slots.scalar_subquery() - busy.correlate(None).scalar_subquery()
@@ -161,11 +166,15 @@ _SIGN_ON = Statement(
 _EXTEND_LEASES = Statement(sa.update(chunks).where(_IS_HELD).values(deadline=_LEASE_END))
 
 
-def renew(db: Database, worker: str, routes: Sequence[str], slots: int, lease: float) -> None:
+def renew(
+    db: Database, worker: str, routes: Sequence[str], slots: int, lease: float, memory: int = 0
+) -> None:
     """Says that a worker is alive, and extends the leases of its chunks."""
     with db.write() as connection:
         for route in routes:
-            _SIGN_ON.run(connection, route=route, name=worker, slots=slots, lease=lease)
+            _SIGN_ON.run(
+                connection, route=route, name=worker, slots=slots, memory=memory, lease=lease
+            )
         _EXTEND_LEASES.run(connection, by=worker, lease=lease)
 
 
@@ -175,17 +184,7 @@ def sign_off(db: Database, worker: str) -> None:
         connection.execute(sa.delete(workers).where(is_gone))
 
 
-_HELD = Query(
-    Held,
-    sa.select(
-        *columns(
-            Held,
-            chunks,
-            seconds=NOW - chunks.c.started_at,
-            job_ended=of_job(jobs.c.finished_at).is_not(None),
-        )
-    ).where(_IS_HELD),
-)
+_HELD = Query(Held, sa.select(*columns(Held, chunks)).where(_IS_HELD))
 _LIVE_WORKERS = Query(
     Worker, sa.select(*columns(Worker, workers)).where(_IS_ALIVE).order_by(workers.c.name)
 )
@@ -197,3 +196,16 @@ def held_by(connection: sa.Connection, worker: str) -> Sequence[Held]:
 
 def live_workers(connection: sa.Connection) -> Sequence[Worker]:
     return _LIVE_WORKERS.all(connection)
+
+
+def has_room_elsewhere(connection: sa.Connection, chunk_id: int, worker: str) -> bool:
+    """Whether another worker of its route could start that chunk now."""
+    ours = chunks.alias("ours").c
+    is_theirs = IS_IN_FLIGHT & (chunks.c.worker == workers.c.name) & (chunks.c.state == "running")
+    threads, memory = (
+        sa.select(_total(column)).where(is_theirs).correlate(workers).scalar_subquery()
+        for column in (chunks.c.threads, chunks.c.memory)
+    )
+    others = sa.select(workers.c.name).where(ours.id == chunk_id, workers.c.route == ours.route)
+    fits = (workers.c.slots - threads >= ours.threads) & (workers.c.memory - memory >= ours.memory)
+    return connection.scalar(others.where(_IS_ALIVE, workers.c.name != worker, fits)) is not None

@@ -11,9 +11,7 @@ from typing_extensions import TypedDict
 from nightmill.storage import dispatch, schema
 from nightmill.storage.errors import NotFound
 from nightmill.storage.schema import jobs, outputs
-from nightmill.storage.statements import ZERO, Query, columns, given
-
-Curves = dict[str, list[tuple[float, float | None]]]
+from nightmill.storage.statements import Query, columns, given
 
 
 class StoredJob(NamedTuple):
@@ -26,6 +24,10 @@ class StoredJob(NamedTuple):
     timezone: str
     schedule: str | None
     code_version: str
+    code_changed_at: float
+    module: str | None
+    queue: str
+    priority: int
 
 
 class Summary(TypedDict):
@@ -69,9 +71,13 @@ class Chunk(TypedDict):
     started_at: float | None
     finished_at: float | None
     error: str | None
+    arguments: Any
+    result: Any
 
 
 class LogLine(TypedDict):
+    id: int
+    chunk: int | None
     at: str
     level: str
     message: str
@@ -79,7 +85,8 @@ class LogLine(TypedDict):
 
 class Finished(NamedTuple):
     key: str
-    result: str
+    result: str | None  # None if it has failed for good
+    error: str | None
     commit_number: int
 
 
@@ -98,6 +105,7 @@ class Load(NamedTuple):
 
 
 _chunks = schema.chunks.c
+_SHOWN_CHARACTERS = 2000
 _IS_THE_JOB = jobs.c.id == given("id")
 _SUMMARIES = sa.select(*(jobs.c[name] for name in Summary.__annotations__ if name in jobs.c))
 _SUMMARY = _SUMMARIES.where(_IS_THE_JOB)
@@ -164,9 +172,14 @@ def details(connection: sa.Connection, job_id: str) -> Details:
     query = sa.select(jobs.c.params, jobs.c.result, jobs.c.code_version).where(_IS_THE_JOB)
     params, result, submitted_version = _row(connection, query, job_id)
     versions = sa.select(_chunks.code_version).distinct()
-    versions = versions.where(_chunks.job_id == job_id, _chunks.commit_number > ZERO)
+    versions = versions.where(_chunks.job_id == job_id, _chunks.state == "succeeded")
     code_versions = sorted(connection.scalars(versions)) or [submitted_version]
     warnings = [hold_up(connection, found)]
+    failures = sa.select(sa.func.count()).where(_chunks.job_id == job_id, _chunks.state == "failed")
+    if found["state"] == "succeeded" and (caught := connection.scalar(failures)):
+        warnings.append(
+            f"Its flow went on without chunks that failed: {caught:,}. The log says why."
+        )
     if len(code_versions) > 1:
         warnings.append(f"Its chunks ran on different code versions: {', '.join(code_versions)}.")
     tables = sa.select(outputs.c.table_name, sa.func.sum(outputs.c.row_count))
@@ -187,14 +200,25 @@ def hold_up(connection: sa.Connection, found: Summary) -> str | None:
         return None
     if found["after_job"] and not summary(connection, found["after_job"])["finished_at"]:
         return f"It waits for job {found['after_job']} to end."
-    routes = {worker.route for worker in dispatch.live_workers(connection)}
-    if dispatch.job_route(found["id"]) in routes:
-        return None
-    wanted = sa.select(_chunks.queue).where(_chunks.job_id == found["id"], dispatch.IS_WAITING)
-    for queue in sorted({found["queue"], *connection.scalars(wanted.distinct())} - routes):
+    workers = dispatch.live_workers(connection)
+    temporary = [one for one in workers if one.route == dispatch.job_route(found["id"])]
+    is_pending = _chunks.state.in_(("waiting", "sent", "delayed"))
+    wanted = sa.select(_chunks.queue, _chunks.threads, _chunks.memory).distinct()
+    needs = connection.execute(wanted.where(_chunks.job_id == found["id"], is_pending)).all()
+    for queue, threads, memory in sorted([(found["queue"], 1, 0), *map(tuple, needs)]):
+        serving = [one for one in workers if one.route == queue] or temporary
         option = "" if queue == "default" else f" --queue {queue}"
-        return f"No live worker serves the queue '{queue}'. Start one: nightmill worker{option}"
-    return None
+        if not serving:
+            return f"No live worker serves the queue '{queue}'. Start one: nightmill worker{option}"
+        if not any(one.slots >= threads and one.memory >= memory for one in serving):
+            largest = max((one.slots, one.memory) for one in serving)
+            return (
+                f"No live worker can hold a step that reserves {dispatch.size(threads, memory)}: "
+                f"the largest has {dispatch.size(*largest)}. Start a larger one, or reserve less."
+            )
+    declined = sa.select(_chunks.error).where(_chunks.job_id == found["id"], is_pending)
+    declined = declined.where(_chunks.error.is_not(None), _chunks.finished_at.is_(None))
+    return Query(str, declined.limit(1)).first(connection)
 
 
 def results_since(connection: sa.Connection, job_id: str, commit_number: int) -> list[Finished]:
@@ -202,26 +226,34 @@ def results_since(connection: sa.Connection, job_id: str, commit_number: int) ->
 
 
 def chunks(connection: sa.Connection, job_id: str, limit: int, offset: int = 0) -> list[Chunk]:
-    query = sa.select(*(_chunks[name] for name in Chunk.__annotations__))
+    """Arguments and results are data, or where they are long the start of their JSON."""
+    starts = {
+        key: sa.func.substr(_chunks[key], 1, _SHOWN_CHARACTERS) for key in ("arguments", "result")
+    }
+    query = sa.select(*(starts.get(key, _chunks[key]).label(key) for key in Chunk.__annotations__))
     query = query.where(_chunks.job_id == job_id, _chunks.key.is_not(None)).order_by(_chunks.id)
     rows = connection.execute(query.limit(limit).offset(offset)).all()
-    return [cast(Chunk, row._asdict()) for row in rows]
+    return [
+        cast(Chunk, row._asdict() | {key: _shown(getattr(row, key)) for key in starts})
+        for row in rows
+    ]
 
 
-def logs(connection: sa.Connection, job_id: str, limit: int, offset: int = 0) -> list[LogLine]:
+def _shown(stored: str | None) -> Any:
+    if stored and len(stored) == _SHOWN_CHARACTERS:
+        return f"{stored}…"
+    return json.loads(stored or "null", parse_constant=str)
+
+
+def logs(
+    connection: sa.Connection, job_id: str, limit: int, offset: int = 0, after: int = 0
+) -> list[LogLine]:
+    """`after` is the id of a line. A negative `limit` gives the newest lines."""
     lines = schema.logs.c
-    query = sa.select(lines.at, lines.level, lines.message).where(lines.job_id == job_id)
-    rows = connection.execute(query.order_by(lines.id).limit(limit).offset(offset)).all()
-    return [{"at": timestamp(at), "level": level, "message": text} for at, level, text in rows]
-
-
-def metrics(connection: sa.Connection, job_id: str) -> Curves:
-    points = schema.metrics.c
-    query = sa.select(points.series, points.x, points.value).where(points.job_id == job_id)
-    curves: Curves = {}
-    for series, x, value in connection.execute(query.order_by(points.series, points.x)).all():
-        curves.setdefault(series, []).append((x, value))
-    return curves
+    query = sa.select(*(lines[key] for key in LogLine.__annotations__))
+    query = query.where(lines.job_id == job_id, lines.id > after).limit(abs(limit)).offset(offset)
+    rows = connection.execute(query.order_by(lines.id if limit > 0 else lines.id.desc())).all()
+    return [cast(LogLine, row._asdict() | {"at": timestamp(row.at)}) for row in sorted(rows)]
 
 
 def load(connection: sa.Connection) -> Load:

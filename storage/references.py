@@ -10,7 +10,7 @@ from nightmill.storage import schema
 from nightmill.storage.database import Database
 from nightmill.storage.errors import DataError
 from nightmill.storage.results import columns
-from nightmill.storage.schema import chunks, jobs, models
+from nightmill.storage.schema import checkpoints, chunks, jobs, models
 
 Artifact = NewType("Artifact", str)  # "sha256:" and 64 hex digits
 REFERENCE = re.compile(r"sha256:[0-9a-f]{64}")
@@ -36,7 +36,8 @@ def by_holder(db: Database, expired: sa.ColumnElement[bool] = _NO_JOB) -> dict[s
         # In this order, since a job that ends meanwhile moves its references down the list.
         return {
             "inputs": found(jobs.c.params, where=has_input),
-            "chunks": found(chunks.c.arguments, chunks.c.result, where=is_kept),
+            "chunks": found(checkpoints.c.state)
+            | found(chunks.c.arguments, chunks.c.result, where=is_kept),
             "results": found(jobs.c.result, jobs.c.report, *_own_text_columns(connection)),
             "models": found(models.c.payload, models.c.metrics, models.c.contest),
         }

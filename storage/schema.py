@@ -53,6 +53,8 @@ jobs = Table(
     Column("error", Text),
     Column("notify_at", Double),
     _required("notify_tries", Integer, "0"),
+    Column("module", Text),
+    _required("code_changed_at", Double, "0"),
     sa.CheckConstraint(
         "state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')", name="job_state"
     ),
@@ -82,6 +84,8 @@ chunks = Table(
     _required("state", Text),
     _required("max_failures", Integer),
     _required("time_limit", Double),
+    _required("threads", Integer, "1"),
+    _required("memory", sa.BigInteger, "0"),
     _required("attempt", Integer, "0"),
     _required("failures", Integer, "0"),
     Column("route", Text),
@@ -117,6 +121,7 @@ workers = Table(
     Column("name", Text, primary_key=True),
     _required("slots", Integer),
     _required("alive_until", Double),
+    _required("memory", sa.BigInteger, "0"),
 )
 
 logs = Table(
@@ -127,6 +132,7 @@ logs = Table(
     _required("at", Double),
     _required("level", Text),
     _required("message", Text),
+    Column("chunk", sa.BigInteger),
     Index("logs_by_job", "job_id", "id"),
 )
 
@@ -137,7 +143,8 @@ metrics = Table(
     _required("series", Text),
     _required("x", Double),
     Column("value", Double),
-    sa.PrimaryKeyConstraint("job_id", "series", "x"),
+    _required("chunk_key", Text, "''"),
+    sa.PrimaryKeyConstraint("job_id", "series", "chunk_key", "x"),
 )
 
 models = Table(
@@ -198,6 +205,15 @@ logins = Table(
     metadata,
     Column("digest", Text, primary_key=True),
     _required("expires_at", Double),
+)
+
+checkpoints = Table(
+    "nightmill_checkpoints",
+    metadata,
+    _job_id(),
+    _required("chunk_key", Text),
+    _required("state", Text),
+    sa.PrimaryKeyConstraint("job_id", "chunk_key"),
 )
 
 # What `gc` has found inside artifacts, so that it reads each only once.

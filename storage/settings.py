@@ -9,20 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import ByteSize, Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from nightmill.storage import machine
 from nightmill.storage.errors import DataError
 from nightmill.storage.urls import escaped
 
 EMBEDDED_BROKER = "filesystem://localhost"
 _OURS = re.compile(r"artifacts|broker|token|nightmill\.(toml|db.*)")
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class Settings(BaseSettings):
@@ -35,7 +30,8 @@ class Settings(BaseSettings):
     broker_url: str = Field(default=EMBEDDED_BROKER, repr=False)
     artifact_url: str = Field(default="", repr=False)
     config: Path = Path()
-    concurrency: int = Field(default_factory=usable_cores, ge=1)
+    concurrency: int = Field(default_factory=machine.usual_concurrency, ge=1)
+    memory: ByteSize = Field(default_factory=lambda: ByteSize(machine.usable_memory()), ge=1)
     jobs: str = ""
     token: str = Field(default="", repr=False, pattern=r"^[^,\s]*$")  # Flower splits on commas
     lease_seconds: float = Field(default=20, ge=1)

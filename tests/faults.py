@@ -1,13 +1,16 @@
-"""Breaks a worker at exact moments. NIGHTMILL_JOBS loads it and NIGHTMILL_FAULTS says how.
+"""`python faults.py nightmill worker` runs a worker that breaks at exact moments.
 
-Each fault leaves a file of its name in the working folder; a death happens only once.
+NIGHTMILL_FAULTS says how. Each fault leaves a file of its name in the working folder, and a death
+happens only once.
 """
 
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
+from nightmill.cli import main
 from nightmill.storage.ledger import attempts
 from nightmill.workers import app
 
@@ -43,3 +46,5 @@ def send(celery, chunks):
 
 
 attempts.commit, app.send = commit, send
+sys.argv.pop(0)
+main()

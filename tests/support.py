@@ -13,11 +13,13 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 import sqlalchemy as sa
 
 ROOT = Path(__file__).resolve().parent.parent
 REAL_DATA = Path(os.environ.get("NIGHTMILL_REAL_DATA", ROOT.parent / "shared" / "data"))
+WITH_FAULTS = (sys.executable, ROOT / "tests" / "faults.py")
 COMMAND = str(Path(sys.executable).with_name("nightmill"))
 
 
@@ -57,6 +59,14 @@ def age_artifacts(home):
     """Makes them old enough for `gc`."""
     for path in Path(home).glob("artifacts/*/*"):
         os.utime(path, (0, 0))
+
+
+def survivors(processes):
+    def is_alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return list(filter(is_alive, processes))
 
 
 def is_listening(port, host="127.0.0.1"):

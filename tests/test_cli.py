@@ -11,16 +11,12 @@ import psutil
 import pytest
 
 import own_jobs  # noqa: F401
-from support import free_port, is_listening, until
+from support import free_port, is_listening, survivors, until
 
 
 @pytest.fixture(autouse=True)
 def with_own_jobs(mill):
     mill.settings |= {"jobs": "own_jobs", "concurrency": 1}
-
-
-def survivors(processes):
-    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
 def test_two_runs_at_once_both_finish_and_leave_other_jobs_alone(mill):
@@ -132,6 +128,7 @@ def test_doctor_names_each_fault_without_the_password(mill):
 
 def test_up_serves_everything_restarts_what_dies_and_flower_shows_each_chunk(any_mill):
     mill, web, flower = any_mill, free_port(), free_port()
+    mill.settings["lease_seconds"] = 4
     up, client = mill.start("up", "--port", web, "--flower-port", flower), mill.client()
     until(lambda: is_listening(web) and is_listening(flower) and client.workers())
     login = ("nightmill", client.store.settings.login_token())
@@ -159,9 +156,20 @@ def test_up_serves_everything_restarts_what_dies_and_flower_shows_each_chunk(any
     (worker,) = (
         child for child in psutil.Process(up.pid).children() if "worker" in child.cmdline()
     )
+    doomed = client.submit("mine.naps", n=1, gate=str(mill.folder / "never"))
+
+    def states():
+        return {t["state"] for t in from_flower("api/tasks").values() if t["uuid"] == first_attempt}
+
+    first_attempt = f"{doomed.id}-{until(doomed.chunks)[0]['id']}-1"
+    until(lambda: states() == {"STARTED"})
     worker.kill()
-    until(lambda: {one["name"] for one in client.workers()} - {handle.chunks()[0]["worker"]})
+    until(lambda: states() == {"FAILURE"})
     children += psutil.Process(up.pid).children(recursive=True)
-    up.terminate()
-    assert up.wait(30) == 0
-    assert not survivors(children)
+    if "broker_url" in mill.settings:
+        up.kill()
+        until(lambda: not survivors(children), 30)
+    else:
+        up.terminate()
+        assert up.wait(30) == 0
+        assert not survivors(children)

@@ -11,7 +11,7 @@ import pytest
 
 import own_jobs  # noqa: F401
 from nightmill import JobFailed
-from support import COMMAND, PostgreSQL, until
+from support import COMMAND, WITH_FAULTS, PostgreSQL, until
 
 SQUARES = [0, 1, 4, 9]
 
@@ -98,7 +98,8 @@ def test_crashing_hanging_and_cancelled_steps_stop_while_other_jobs_go_on(drill)
     assert (never.state, drill.runs()) == ("cancelled", [])
 
     cancelled = gated(drill, n=1)
-    pid = running(cancelled)["pid"]
+    until(drill.runs)
+    pid = psutil.Process(running(cancelled)["pid"]).children(recursive=True)[-1].pid
     drill.run("cancel", cancelled.id)
     until(lambda: is_gone(pid), 20)
     for idle in psutil.Process(worker.pid).children():
@@ -110,7 +111,7 @@ def test_crashing_hanging_and_cancelled_steps_stop_while_other_jobs_go_on(drill)
 
 @pytest.mark.parametrize("fault", ["die_before_commit,die_before_send", "deliver_twice"])
 def test_a_death_around_the_commit_or_a_double_message_changes_nothing(drill, fault):
-    drill.start("worker", jobs="own_jobs,faults", concurrency=2, faults=fault)
+    drill.start("worker", prefix=WITH_FAULTS, concurrency=2, faults=fault)
     handle = drill.client().submit("mine.naps", trace=str(drill.trace))
     assert squares(handle) == SQUARES
     assert len(drill.runs()) == 4 + fault.count("before_commit")

@@ -12,7 +12,9 @@ import own_jobs
 from nightmill import Client, DataError, JobFailed, Outcome, artifacts, gather, job, step
 from nightmill.storage import dispatch
 from nightmill.storage.errors import NightmillError
+from nightmill.storage.history import Finished
 from nightmill.storage.registry import Contest, NewModel
+from nightmill.tasks.engine.code_version import Code
 from nightmill.tasks.engine.replay import Replay
 from own_jobs import square
 from support import sql
@@ -71,12 +73,15 @@ def test_a_fast_sub_flow_advances_while_a_slow_one_waits():
     async def flow():
         return await gather(two_steps(2), two_steps(3))
 
+    def finished(results):
+        return [Finished(key, result, None, 0) for key, result in results.items()]
+
     replay = Replay(flow, __name__)
-    (slow, _), (fast, _) = replay.advance({})
-    ((following, _),) = replay.advance({fast.key: "9"})
+    (slow, _), (fast, _) = replay.advance([])
+    ((following, _),) = replay.advance(finished({fast.key: "9"}))
     assert following.arguments == '{"n":9}'
-    ((last, _),) = replay.advance({slow.key: "4", following.key: "81"})
-    assert replay.advance({last.key: "16"}) == []
+    ((last, _),) = replay.advance(finished({slow.key: "4", following.key: "81"}))
+    assert replay.advance(finished({last.key: "16"})) == []
     assert replay.value == [16, 81]
 
 
@@ -224,7 +229,7 @@ def test_a_job_says_when_its_chunks_ran_on_different_code(client, tmp_path, monk
     with pytest.raises(JobFailed):
         handle.wait()
     gate.touch()
-    monkeypatch.setattr("nightmill.workers.runner.code_version", lambda job: "9.9+new")
+    monkeypatch.setattr("nightmill.workers.executor.code_of", lambda job: Code("9.9+new", 0))
     monkeypatch.setattr(own_jobs.nap, "version", 2)
     details = handle.retry().wait().details()
     assert details["chunks_done"] == 9  # the new version's naps were not taken for the old

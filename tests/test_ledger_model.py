@@ -1,5 +1,7 @@
 """Any order of claims, commits, lapses, cancels and retries ends each job once and rightly."""
 
+from contextlib import suppress
+
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -11,8 +13,10 @@ from hypothesis.stateful import (
 )
 
 import own_jobs
+from nightmill import JobFailed, StepFailed
 from nightmill.storage import dispatch, history
 from nightmill.storage.ledger import attempts, jobs
+from nightmill.storage.ledger.notes import Notes
 from nightmill.workers.flows import Flows
 from support import sql
 
@@ -55,10 +59,11 @@ def test_the_ledger_keeps_its_promises(any_client):
                     sent = self.flows[pick % 2].advance(claim, self.jobs[job.id], job)
                 else:
                     result = own_jobs.square.run(claim.arguments)
-                    flow, sent, _ = attempts.commit(
-                        db, claim, holder, result, "v", attempts.Notes()
-                    )
+                    flow, sent, _ = attempts.commit(db, claim, holder, result, "v", Notes())
                     self.claims += [(flow, holder)] if flow else []
+            except StepFailed as failure:
+                with db.write() as connection:
+                    attempts.fail(connection, claim, str(failure), final=True)
             except attempts.Refused:
                 attempts.release(db, "w", holder.pid)
             else:
@@ -99,6 +104,8 @@ def test_the_ledger_keeps_its_promises(any_client):
             attempts.release(db, "w")
             for job_id in self.jobs:
                 handle = any_client.job(job_id)
+                with suppress(JobFailed):  # its flow may have yet to hear of a failure
+                    handle.wait(20)
                 if handle.state in ("failed", "cancelled"):
                     handle.retry()
                 assert handle.wait(20).result == {"total": 5}

@@ -10,8 +10,11 @@ from celery import Celery
 
 from nightmill.storage.dispatch import Message
 from nightmill.storage.errors import OUTAGE_SECONDS, patiently
+from nightmill.storage.ledger.attempts import Attempt
 from nightmill.storage.settings import EMBEDDED_BROKER, Settings
 from nightmill.storage.store import Store
+from nightmill.workers.capacity import Capacity
+from nightmill.workers.job_process import JobProcesses
 from nightmill.workers.runner import ChunkFailed, Runner
 
 TASK = "nightmill.chunk"
@@ -79,25 +82,36 @@ def send(celery: Celery, chunks: Sequence[Message]) -> None:
             TASK,
             (chunk.id, chunk.route),
             queue=chunk.route,
-            task_id=f"{chunk.job_id}-{chunk.id}-{chunk.attempt + 1}",
+            task_id=task_id(chunk.job_id, chunk.id, chunk.attempt + 1),
             shadow=f"{chunk.job}: {chunk.step.rpartition('.')[2]}",
             argsrepr=f"job {chunk.job_id}, chunk {chunk.id}",
             ignore_result=True,
         )
 
 
+def task_id(job_id: str, chunk_id: int, attempt: int) -> str:
+    return f"{job_id}-{chunk_id}-{attempt}"
+
+
+def announce_lost(celery: Celery, worker: str, lost: Sequence[Attempt], reason: str) -> None:
+    """A process that is gone cannot tell Flower, which would show its task as started for good."""
+    for one in lost:
+        with celery.events.default_dispatcher(worker) as events:
+            uuid = task_id(one.job_id, one.id, one.attempt)
+            events.send("task-failed", uuid=uuid, exception=reason, traceback="")
+
+
 @cache
-def _runner(worker: str) -> Runner:
+def _runner(worker: str, capacity: Capacity) -> Runner:
     settings = Settings()
-    return Runner(
-        patiently(lambda: Store(settings, OUTAGE_SECONDS)), worker, settings.lease_seconds
-    )
+    store = patiently(lambda: Store(settings, OUTAGE_SECONDS))
+    return Runner(store, worker, settings.lease_seconds, JobProcesses(store, worker), capacity)
 
 
 @app.task(name=TASK, bind=True, throws=(ChunkFailed,))  # type: ignore[untyped-decorator]
 def run_chunk(task: Any, chunk_id: int, route: str) -> str:
     try:
-        verdict, to_send = _runner(task.request.hostname).run(chunk_id, route)
+        verdict, to_send = _runner(task.request.hostname, task.app.capacity).run(chunk_id, route)
     except ChunkFailed:
         raise
     except Exception:

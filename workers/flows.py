@@ -74,7 +74,7 @@ class Flows:
         with self._store.db.read() as connection:
             finished = history.results_since(connection, job.id, 0)
         with using(flow.context):
-            calls = flow.replay.advance({chunk.key: chunk.result for chunk in finished})
+            calls = flow.replay.advance(finished)
         return next((call.step for call, _ in calls if call.key == claim.key), None)
 
     def _started(self, claim: attempts.Claim, kind: AnyJob, job: StoredJob) -> _Suspended:
@@ -97,11 +97,12 @@ class Flows:
             with self._store.db.read() as connection:
                 finished = history.results_since(connection, job.id, flow.last_commit)
         with using(flow.context):
-            calls = flow.replay.advance({chunk.key: chunk.result for chunk in finished})
+            calls = flow.replay.advance(finished)
         if flow.replay.done:
             value = flow.replay.value
             outcome = value if isinstance(value, Outcome) else Outcome(value)
-            return publish(self._store, claim, job, outcome)
+            with using(flow.context):
+                return publish(self._store, claim, job, outcome)
         wanted = [
             jobs.NewChunk(
                 call.key,
@@ -112,6 +113,8 @@ class Flows:
                 call.step.retries + 1,
                 call.step.time_limit,
                 call.step.module,
+                call.step.threads,
+                call.step.memory,
             )
             for call, barrier in calls
         ]

@@ -1,4 +1,4 @@
-"""The thread in a worker's main process that renews leases, stops chunks, sweeps and sends.
+"""The thread in a worker's main process that renews leases, sweeps and sends.
 
 It runs beside the pool, so it never queues behind chunks and no busy step can starve it.
 """
@@ -32,18 +32,17 @@ class Keeper(threading.Thread):
         worker: str,
         routes: Sequence[str],
         send: Callable[[Sequence[Message]], None],
-        parent: int | None,
+        announce_lost: Callable[[Sequence[attempts.Attempt], str], None],
     ) -> None:
         super().__init__(daemon=True)
         self._db, self._settings = store.db, store.settings
-        self._worker, self._routes, self._send, self._parent = worker, routes, send, parent
+        self._worker, self._routes = worker, routes
+        self._send, self._announce_lost = send, announce_lost
         self._awake, self._busy = threading.Lock(), threading.RLock()
         self._renewed_at = self._sweep_from = self._tidied_at = -float("inf")
 
     def run(self) -> None:
         while True:
-            if self._parent and os.getppid() != self._parent:
-                self.leave()
             try:
                 with self._awake:
                     self._tick()
@@ -61,14 +60,16 @@ class Keeper(threading.Thread):
 
     def _tick(self) -> None:
         lease = self._settings.lease_seconds
+        lost: list[attempts.Attempt] = []
         with self._busy:
             if time.monotonic() - self._renewed_at > min(lease / 8, 1):
                 self._renew(lease)
-                self._supervise()
+                lost += self._fail_the_dead()
                 if time.monotonic() > self._sweep_from:
-                    attempts.sweep(self._db)
+                    lost += attempts.sweep(self._db)
             with self._db.read() as connection:
                 wanting = [route for route in self._routes if dispatch.has_work(connection, route)]
+        self._announce_lost(lost, "Its worker or its process was lost.")
         for route in wanting:
             with self._db.write() as connection:
                 chunks = dispatch.take(connection, route)
@@ -78,50 +79,49 @@ class Keeper(threading.Thread):
             clear_abandoned(self._settings.home / "broker")
 
     def _renew(self, lease: float) -> None:
-        dispatch.renew(self._db, self._worker, self._routes, self._settings.concurrency, lease)
+        slots, memory = self._settings.concurrency, self._settings.memory
+        dispatch.renew(self._db, self._worker, self._routes, slots, lease, memory)
         now = time.monotonic()
         if now - self._renewed_at > lease / 2:
             # What kept this worker from the database may have kept the others too.
             self._sweep_from = now + lease / 4
         self._renewed_at = now
 
-    def _supervise(self) -> None:
+    def _fail_the_dead(self) -> list[dispatch.Held]:
         with self._db.read() as connection:
-            held = dispatch.held_by(connection, self._worker)
-        for chunk in held:
-            process = _pool_process(chunk.pid)
-            if process is None:
-                reason = "Its process died: it crashed, was killed or ran out of memory."
-            elif chunk.job_ended:
-                reason = "Its job has ended."
-            elif chunk.seconds > chunk.time_limit:
-                reason = f"It ran past its time limit of {chunk.time_limit:g} s."
-            else:
-                continue
+            dead = [
+                one for one in dispatch.held_by(connection, self._worker) if not _is_alive(one.pid)
+            ]
+        for chunk in dead:
             with self._db.write() as connection:
-                # Killed under the row's lock, so the process cannot have moved on to another chunk.
-                if attempts.fail(connection, chunk, reason) and process:
-                    with suppress(psutil.NoSuchProcess):
-                        process.kill()
+                attempts.fail(connection, chunk, "Its process died: the worker's own was killed.")
+        return dead
 
     def leave(self) -> NoReturn:
         """Stops at once and hands the running chunks back, with no attempt used up."""
         try:
             self._busy.acquire(timeout=5)
-            children = psutil.Process().children(recursive=True)
-            for child in children:
+            descendants = psutil.Process().children(recursive=True)
+            for child in psutil.Process().children():  # whose death ends all that they started
                 with suppress(psutil.NoSuchProcess):
                     child.kill()
-            psutil.wait_procs(children, timeout=2)
+            give_up = time.monotonic() + 2
+            while any(_is_running(one) for one in descendants) and time.monotonic() < give_up:
+                time.sleep(0.002)
             dispatch.sign_off(self._db, self._worker)
-            attempts.release(self._db, self._worker)
+            self._announce_lost(attempts.release(self._db, self._worker), "Its worker was stopped.")
         finally:
             os._exit(0)
 
 
-def _pool_process(pid: int) -> psutil.Process | None:
+def _is_running(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        if process.ppid() == os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
-            return process
-    return None
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def _is_alive(pid: int) -> bool:
+    """Whether that is one of this worker's pool processes."""
+    with suppress(psutil.NoSuchProcess):
+        return (process := psutil.Process(pid)).ppid() == os.getpid() and _is_running(process)
+    return False

@@ -11,8 +11,9 @@ from nightmill.storage import registry
 from nightmill.storage.dispatch import Message
 from nightmill.storage.history import StoredJob
 from nightmill.storage.ledger import attempts
+from nightmill.storage.references import Artifact
 from nightmill.storage.store import Store
-from nightmill.tasks.engine.codec import Codec, to_json
+from nightmill.tasks.engine.codec import ANY, to_json
 from nightmill.tasks.engine.outcome import Outcome, Rows
 from nightmill.tasks.reports import Report, stored_report
 
@@ -25,11 +26,19 @@ def publish(
         from nightmill.storage.results.loading import Load  # Arrow, which many jobs do without
 
         rows = given if isinstance(given, Rows) else Rows(given)
-        parts = map(store.artifacts.get_arrow, rows.parts)
+        listed = (
+            rows.parts
+            if isinstance(rows.parts, Sequence) and not isinstance(rows.parts, str)
+            else [rows.parts]
+        )
+        stored = (one if isinstance(one, str) else store.artifacts.put_frame(one) for one in listed)
+        parts = (store.artifacts.get_arrow(Artifact(one)) for one in stored)
         loads.append(Load(table, parts, rows.partition_by, rows.partition, rows.built_in))
     loads.sort(key=lambda load: load.table)  # so that two jobs take their locks in one order
     for load in loads:
         load.make_room(store.db)
+
+    payload = ANY.dumps(outcome.model.payload) if outcome.model else ""
 
     def write(connection: sa.Connection) -> tuple[str, str | None]:
         for load in loads:
@@ -41,7 +50,7 @@ def publish(
             report = report or Report([])
             report = replace(report, answer=[*report.answer, *used.sentences()])
         if model := outcome.model:
-            payload, metrics = Codec(Any).dumps(model.payload), to_json(model.metrics)
+            metrics = to_json(model.metrics)
             added["model"] = registry.register(connection, job, model, payload, metrics)
         result = outcome.result
         if added:

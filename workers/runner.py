@@ -1,107 +1,127 @@
-"""Claims, runs and commits chunks in this process. It knows nothing of the broker."""
+"""Claims a chunk, has it run, and records how that went. It knows nothing of the broker."""
 
 import os
 import time
-import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from functools import lru_cache, partial
+from typing import Protocol
 
-from nightmill.storage import history
+from nightmill.storage import dispatch, history
 from nightmill.storage.dispatch import Message
-from nightmill.storage.errors import DataError, NightmillError, NotFound, patiently
+from nightmill.storage.errors import NotFound, Unreachable, patiently
 from nightmill.storage.history import StoredJob
-from nightmill.storage.ledger import attempts, jobs
-from nightmill.storage.ledger.attempts import Claim
+from nightmill.storage.ledger import attempts
+from nightmill.storage.ledger.attempts import Claim, Refused
+from nightmill.storage.ledger.jobs import FLOW
+from nightmill.storage.ledger.notes import Notes
 from nightmill.storage.store import Store
-from nightmill.storage.urls import without_passwords
-from nightmill.tasks.engine import catalogue
-from nightmill.tasks.engine.code_version import code_version
-from nightmill.tasks.engine.context import Context, using
-from nightmill.tasks.engine.flow import AnyJob
-from nightmill.workers.flows import Flows, job_info
+from nightmill.workers.capacity import Capacity
+from nightmill.workers.executor import Advanced, Declined, Done, Failed, Reply, Request
+from nightmill.workers.journal import Journal
+
+_REPORT_SECONDS = 0.5
 
 
-class Runner:
-    def __init__(self, store: Store, worker: str, lease: float) -> None:
-        self._store, self._db = store, store.db
-        self._holder = attempts.Holder(worker, os.getpid(), lease)
-        self._flows = Flows(store)
-        self._job = lru_cache(maxsize=64)(self._load_job)
+class Host(Protocol):
+    """Where a job's code runs."""
 
-    def run(self, chunk_id: int, route: str) -> tuple[str, Sequence[Message]]:
-        """Gives a word on what happened, and the chunks to send next."""
-        claim = patiently(lambda: attempts.claim(self._db, chunk_id, route, self._holder))
-        if claim is None:
-            return "not needed any more", ()
-        to_send: Sequence[Message] = ()
-        notes = attempts.Notes()
-        try:
-            job = patiently(partial(self._job, claim.job_id))
-            kind = self._kind(job)
-            flow: Claim | None = claim
-            finished = None
-            if claim.step != jobs.FLOW:
-                flow, to_send, finished = self._run_step(claim, kind, job, notes)
-            if flow is not None:
-                claim, notes = flow, attempts.Notes()
-                to_send = self._flows.advance(flow, kind, job, finished)
-        except attempts.Refused:
-            patiently(lambda: attempts.release(self._db, self._holder.worker, self._holder.pid))
-            return "too late to commit", ()
-        except (Exception, SystemExit) as error:
-            self._record_failure(claim, error, notes)
-            raise ChunkFailed(_describe(error)) from None
-        return "done", to_send
-
-    def _load_job(self, job_id: str) -> StoredJob:
-        with self._db.read() as connection:
-            return history.job(connection, job_id)
-
-    def _kind(self, job: StoredJob) -> AnyJob:
-        try:
-            return catalogue.find_job(self._store.settings, job.job)
-        except NotFound:  # another worker may have it, so this is worth a retry
-            raise NightmillError(
-                f"Worker {self._holder.worker} does not know the job '{job.job}'. "
-                "Start it with NIGHTMILL_JOBS naming the job's module."
-            ) from None
-
-    def _run_step(
-        self, claim: Claim, kind: AnyJob, job: StoredJob, notes: attempts.Notes
-    ) -> attempts.Committed:
-        if (step := self._flows.step_of(claim, kind, job)) is None:
-            raise NightmillError(
-                f"Worker {self._holder.worker} has no step {claim.step}. If the code has changed, "
-                "upgrade every worker and `retry` the job."
-            )
-        with using(Context(self._store, job_info(job), notes)):
-            result = step.run(claim.arguments)
-        version = code_version(kind)
-        return patiently(
-            lambda: attempts.commit(self._db, claim, self._holder, result, version, notes)
-        )
-
-    def _record_failure(self, claim: Claim, error: BaseException, notes: attempts.Notes) -> None:
-        is_expected = isinstance(error, NightmillError)
-        if not is_expected:
-            notes.logs.append((time.time(), "error", "".join(traceback.format_exception(error))))
-        # A flow is pure, so its own exception would only be raised again.
-        in_flow = claim.step == jobs.FLOW and not isinstance(error, OSError)
-        final = isinstance(error, DataError) or (in_flow and not is_expected)
-
-        def record() -> None:
-            with self._db.write() as connection:
-                attempts.fail(connection, claim, _describe(error), final, notes)
-
-        patiently(record)
+    def answer(self, request: Request, journal: Journal, tick: Callable[[], None]) -> Reply: ...
 
 
 class ChunkFailed(Exception):
     """The ledger has the failure; this shows it in Flower."""
 
 
-def _describe(error: BaseException) -> str:
-    if isinstance(error, MemoryError):
-        return f"It ran out of memory. {error}".strip()
-    text = str(error) if isinstance(error, NightmillError) else f"{type(error).__name__}: {error}"
-    return without_passwords(text[:4000])
+class Runner:
+    def __init__(
+        self, store: Store, worker: str, lease: float, host: Host, capacity: Capacity | None = None
+    ) -> None:
+        self._db, self._host, self._capacity = store.db, host, capacity
+        self._holder = attempts.Holder(worker, os.getpid(), lease)
+        self._job = lru_cache(maxsize=64)(self._load_job)
+        self._journal, self._reported_at = Journal(), 0.0
+
+    def run(self, chunk_id: int, route: str) -> tuple[str, Sequence[Message]]:
+        """Gives a word on what happened, and the chunks to send next."""
+        claim = patiently(lambda: attempts.claim(self._db, chunk_id, route, self._holder))
+        if claim is None:
+            return "not needed any more", ()
+        self._journal, self._reported_at = Journal(), time.monotonic()
+        try:
+            request = Request(claim, patiently(partial(self._job, claim.job_id)))
+            if claim.step != FLOW:
+                committed = self._run_step(request)
+                if committed.flow is None:
+                    return "done", committed.to_send
+                request = Request(claim := committed.flow, request.job, committed.chunk)
+            advanced = self._ask(request)
+            assert isinstance(advanced, Advanced)
+            self._report(claim)
+            return "done", advanced.to_send
+        except (Refused, NotFound):
+            self._report(claim)
+            patiently(lambda: attempts.release(self._db, self._holder.worker, self._holder.pid))
+            return "stopped, or too late to commit", ()
+        except Declined as why:
+            patiently(partial(attempts.decline, self._db, claim, str(why)))
+            return "left to another worker", ()
+        except Failed as failure:
+            patiently(partial(self._record, claim, failure))
+            raise ChunkFailed(failure.reason) from None
+
+    def _load_job(self, job_id: str) -> StoredJob:
+        with self._db.read() as connection:
+            return history.job(connection, job_id)
+
+    def _run_step(self, request: Request) -> attempts.Committed:
+        claim, capacity = request.claim, self._capacity
+        if capacity and (claim.threads > capacity.threads or claim.memory > capacity.memory):
+            raise Declined(
+                f"Worker {self._holder.worker} is too small for {claim.step}, which reserves "
+                f"{dispatch.size(claim.threads, claim.memory)}."
+            )
+        waiting = partial(self._tick, claim, is_waiting=True)
+        with capacity.reserved(claim.threads, claim.memory, waiting) if capacity else nullcontext():
+            done = self._ask(request)
+        assert isinstance(done, Done)
+        self._journal.end_line()
+        notes = self._journal.notes
+        committed = patiently(lambda: attempts.commit(self._db, claim, self._holder, *done, notes))
+        self._journal = Journal()
+        return committed
+
+    def _ask(self, request: Request) -> Reply:
+        reply = self._host.answer(request, self._journal, partial(self._tick, request.claim))
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _tick(self, claim: Claim, is_waiting: bool = False) -> None:
+        """Raises when the attempt is no longer wanted, or had better run elsewhere."""
+        if time.monotonic() - self._reported_at < _REPORT_SECONDS:
+            return
+        self._report(claim)
+        self._reported_at = time.monotonic()
+        with suppress(Unreachable), self._db.read() as connection:
+            if not attempts.is_wanted(connection, claim):
+                raise Refused
+            if is_waiting and dispatch.has_room_elsewhere(
+                connection, claim.id, self._holder.worker
+            ):
+                raise Declined(f"Worker {self._holder.worker} is full, and another has room.")
+
+    def _report(self, claim: Claim) -> None:
+        self._journal.end_line()
+        if self._journal.notes:
+            with suppress(Unreachable, NotFound):  # they are kept for the next time
+                attempts.report(self._db, claim, self._journal.notes)
+                self._journal.notes = Notes()
+
+    def _record(self, claim: Claim, failure: Failed) -> None:
+        self._journal.end_line()
+        if failure.trace:
+            self._journal.add("error", failure.trace)
+            failure.trace = ""
+        with suppress(NotFound), self._db.write() as connection:
+            attempts.fail(connection, claim, failure.reason, failure.is_final, self._journal.notes)

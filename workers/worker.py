@@ -17,15 +17,11 @@ from nightmill.storage import dispatch
 from nightmill.storage.errors import patiently
 from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
-from nightmill.workers.app import app, configure, send
+from nightmill.workers import reaping
+from nightmill.workers.app import announce_lost, app, configure, send
+from nightmill.workers.capacity import Capacity
+from nightmill.workers.job_process import THREAD_COUNTS
 from nightmill.workers.keeper import Keeper
-
-# Parallelism comes from chunks. One thread each also makes results repeat exactly.
-ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
-)
-# torch keeps a kernel for each batch shape, which by default adds up to a gigabyte a process.
-FEW_KERNELS = dict.fromkeys(("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"), "32")
 
 
 class BatchingConsumer(Consumer):  # type: ignore[misc]
@@ -48,13 +44,13 @@ def _if_in(pid: int, action: Callable[[], object]) -> Callable[[], object]:
     return lambda: os.getpid() == pid and action()
 
 
-def serve(settings: Settings, routes: Sequence[str], parent: int | None = None) -> None:
-    """With `parent`, the worker leaves when that process has gone."""
-    os.environ.update(settings.environment() | ONE_THREAD | FEW_KERNELS)
+def serve(settings: Settings, routes: Sequence[str]) -> None:
+    os.environ.update(settings.environment() | dict.fromkeys(THREAD_COUNTS, "1"))
     store = patiently(lambda: Store(settings))
     configure(app, settings)
     name = f"worker-{secrets.token_hex(3)}@{socket.gethostname()}"
-    keeper = Keeper(store, name, routes, partial(send, app), parent)
+    keeper = Keeper(store, name, routes, partial(send, app), partial(announce_lost, app, name))
+    app.capacity = Capacity(settings.concurrency, settings.memory)  # which the pool inherits
 
     # The pool is forked, which is safe only while this process runs no step and its other thread
     # holds no lock or connection.
@@ -88,4 +84,5 @@ def serve(settings: Settings, routes: Sequence[str], parent: int | None = None) 
 
 
 if __name__ == "__main__":
-    serve(Settings(), [dispatch.job_route(sys.argv[1])], parent=int(sys.argv[2]))
+    reaping.die_with_starter()
+    serve(Settings(), [dispatch.job_route(sys.argv[1])])

@@ -26,6 +26,8 @@ _COMMANDS = {
     "show": ("jobs:show", "A job's state, parameters and result."),
     "watch": ("jobs:watch", "Follow a job to its end."),
     "logs": ("jobs:logs", "A job's log."),
+    "chunks": ("jobs:chunks", "A job's chunks, with their arguments and results."),
+    "rerun": ("submitting:rerun", "Run a job again as a new one, with any parameters changed."),
     "cancel": ("jobs:cancel", "Stop a job and its running chunks."),
     "retry": ("jobs:retry", "Run a failed or cancelled job again, keeping its finished chunks."),
     "delete": ("jobs:delete", "Remove an ended job with its rows and log."),
@@ -54,7 +56,11 @@ def main() -> None:
     gc.set_threshold(20_000)  # or looking for garbage takes a sixth of the time to start
     tokens = sys.argv[1:]
     try:
-        if tokens[:1] in (["run"], ["submit"]) and len(tokens) > 1 and tokens[1][:1] != "-":
+        if (
+            tokens[:1] in (["run"], ["submit"], ["rerun"])
+            and len(tokens) > 1
+            and tokens[1][:1] != "-"
+        ):
             from nightmill.cli.submitting import with_job_options
 
             with_job_options(*tokens)

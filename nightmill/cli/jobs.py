@@ -4,6 +4,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Literal
@@ -14,13 +15,15 @@ from nightmill.storage.history import Summary
 from nightmill.storage.references import Artifact
 from nightmill.storage.settings import Settings
 from nightmill.tasks.engine import catalogue
-from nightmill.wording import local_time, parameter
+from nightmill.wording import brief, local_time, parameter
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
 def kinds(*, json: bool = False) -> None:
-    jobs = catalogue.all_jobs(Settings())
+    jobs = catalogue.all_jobs(settings := Settings())
+    for problem in catalogue.problems(settings):
+        print(problem, file=sys.stderr)
     if json:
         display.print_json([{"job": kind, "summary": job.summary} for kind, job in jobs.items()])
         return
@@ -120,13 +123,39 @@ def follow(handle: Handle, as_json: bool) -> None:
     sys.exit(job["state"] != "succeeded")
 
 
-def logs(id: str, *, json: bool = False) -> None:
-    lines = Client().job(id).logs()
+def logs(id: str, *, follow: bool = False, json: bool = False) -> None:
+    """A job's log. With --follow, new lines keep coming until the job ends."""
+    handle, seen = Client().job(id), 0
+    while True:
+        is_last = not follow or handle.summary()["finished_at"]
+        if json and is_last:
+            display.print_json(handle.logs())
+        for line in () if json else handle.logs(after=seen):
+            chunk = f"[{line['chunk']}] " if line["chunk"] else ""
+            display.say(f"{local_time(line['at'])} {line['level']:7} {chunk}{line['message']}")
+            seen = line["id"]
+        if is_last:
+            return
+        sys.stdout.flush()
+        time.sleep(0.3)
+
+
+def chunks(id: str, *, limit: int = 100, offset: int = 0, json: bool = False) -> None:
+    found = Client().job(id).chunks(max(limit, 0), max(offset, 0))
     if json:
-        display.print_json(lines)
+        display.print_json(found)
         return
-    for line in lines:
-        display.say(f"{local_time(line['at'])} {line['level']:7} {line['message']}")
+    rows = (
+        [
+            str(one["id"]),
+            one["step"],
+            one["state"],
+            brief(one["arguments"]),
+            brief(one["result"]) or one["error"],
+        ]
+        for one in found
+    )
+    display.print_table(["chunk", "step", "state", "arguments", "result"], rows)
 
 
 def cancel(id: str, *, json: bool = False) -> None:

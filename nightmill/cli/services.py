@@ -1,7 +1,9 @@
 """Commands that keep running."""
 
+import os
 import re
 import signal
+import socket
 import sys
 import time
 from contextlib import suppress
@@ -22,7 +24,7 @@ def worker(*, queue: list[str] | None = None, concurrency: int | None = None) ->
 
     Args:
         queue: A queue to serve, such as gpu; repeat for more. `default` if none is given.
-        concurrency: Chunks at a time. The usable cores by default.
+        concurrency: Chunks at a time. By default the usable cores, with 1 GB of memory for each.
     """
     from nightmill.workers.worker import serve
 
@@ -40,6 +42,7 @@ def flower(*, port: int = 5555, host: str = LOOPBACK) -> None:
     """Watch chunks and workers in Flower. Log in as `nightmill` with the token."""
     from nightmill.workers.flower import USER, serve
 
+    _check_free(host, port, "--port")
     settings = Settings()
     print(f"Flower: http://{host}:{port} (user {USER}; {_token_place(settings)})", flush=True)
     serve(settings, host, port)
@@ -57,6 +60,7 @@ def web(*, port: int = 8000, host: str = LOOPBACK) -> None:
     from nightmill.client import Client
     from nightmill.web.app import create_app
 
+    _check_free(host, port, "--port")
     client = Client()
     app = create_app(client)
     print(f"Dashboard: http://{host}:{port} ({_token_place(client.store.settings)})", flush=True)
@@ -76,10 +80,25 @@ def _token_place(settings: Settings) -> str:
     return f"the password is in {place}"
 
 
+def _check_free(host: str, port: int, option: str) -> None:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise DataError(
+            f"Cannot listen on {host}, port {port}: {os.strerror(error.errno or 0)}. Is nightmill "
+            f"running already? If not, choose another with {option}."
+        ) from None
+
+
 def up(*, port: int = 8000, flower_port: int = 5555, host: str = LOOPBACK) -> None:
     """Workers, beat, Flower and the web server together. One that dies is started again."""
     settings = Settings()
     Store(settings)  # a bad database stops here, and not in four children
+    _check_free(host, port, "--port")
+    _check_free(host, flower_port, "--flower-port")
+    if port == flower_port:
+        raise DataError("--port and --flower-port must differ.")
     environment = settings.environment()
     if "flower_url" not in settings.model_fields_set:
         environment["NIGHTMILL_FLOWER_URL"] = f"http://{host}:{flower_port}"

@@ -27,11 +27,19 @@ def submit(job: str) -> None:
     with_job_options("submit", job)
 
 
-def with_job_options(command: str, kind: str, *tokens: str) -> None:
-    given = _parse(command, catalogue.find_job(Settings(), kind), tokens)
+def rerun(id: str) -> None:
+    """Run a new job with the same input and parameters. `rerun ID --help` gives those to change."""
+    with_job_options("rerun", id)
+
+
+def with_job_options(command: str, subject: str, *tokens: str) -> None:
+    """`subject` is a job kind or, for `rerun`, a job's id."""
+    earlier = Client().job(subject) if command == "rerun" else None
+    kind = earlier.summary()["job"] if earlier else subject
+    given = _parse(f"{command} {subject}", catalogue.find_job(Settings(), kind), tokens)
     as_json = given.pop("json")
-    handle = Client().submit(kind, **given)
-    if command == "run":
+    handle = earlier.rerun(**given) if earlier else Client().submit(kind, **given)
+    if command != "submit":
         follow(handle, as_json)
         return
     details = handle.details()
@@ -48,7 +56,7 @@ class _Parser(argparse.ArgumentParser):
 def _parse(command: str, job: AnyJob, tokens: tuple[str, ...]) -> dict[str, Any]:
     """Values stay text here; submission checks them as it does for every other caller."""
     parser = _Parser(
-        prog=f"nightmill {command} {job.kind}",
+        prog=f"nightmill {command}",
         usage="%(prog)s [options]",
         description=inspect.getdoc(job.flow),
         allow_abbrev=False,
@@ -64,7 +72,11 @@ def _parse(command: str, job: AnyJob, tokens: tuple[str, ...]) -> dict[str, Any]
         kinds = parameters.alternatives(field)
         how: dict[str, Any] = {"metavar": "FILE" if name in inputs else _placeholder(name, kinds)}
         if kinds == (bool,):
-            how = {"action": argparse.BooleanOptionalAction if field.default else "store_true"}
+            how = {
+                "action": argparse.BooleanOptionalAction
+                if field.default or (command.startswith("rerun ") and not name.startswith("no_"))
+                else "store_true"
+            }
         elif name in inputs or parameters.is_list(field):  # a shell may have expanded a glob
             how |= {"action": "extend", "nargs": "+"}
         elif parameters.is_mapping(field):

@@ -18,7 +18,7 @@ from nightmill.storage import export
 from nightmill.storage.history import Chunk, Details, LogLine, Summary
 from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Listed
-from nightmill.tasks.engine import parameters
+from nightmill.tasks.engine import catalogue, parameters
 from nightmill.tasks.engine.codec import to_json
 from nightmill.web import submitting
 from nightmill.web.report import offline_page
@@ -34,6 +34,14 @@ async def _client(request: Request) -> Client:
 
 Mill = Annotated[Client, Depends(_client)]
 Version = Annotated[int, Query(ge=1, lt=2**31)]
+
+
+def _with_newest_code(client: Mill) -> Client:
+    catalogue.refresh(client.store.settings)
+    return client
+
+
+Submitter = Annotated[Client, Depends(_with_newest_code)]
 
 
 def _handle(id: str, client: Mill) -> Handle:
@@ -54,7 +62,7 @@ Paging = Annotated[_Paging, Depends()]
 
 
 @router.get("/kinds")
-def list_kinds(client: Mill, paging: Paging) -> list[Record]:
+def list_kinds(client: Submitter, paging: Paging) -> list[Record]:
     """Job kinds, each with the JSON Schema of its parameters."""
     kinds = [
         {
@@ -87,7 +95,7 @@ _BODIES = {"application/json": _SUBMISSION, "multipart/form-data": _SUBMISSION}
 
 
 @router.post("/jobs", status_code=201, openapi_extra={"requestBody": {"content": _BODIES}})
-async def submit_job(client: Mill, request: Request) -> Details:
+async def submit_job(client: Submitter, request: Request) -> Details:
     """JSON with `job` and `params`, or a form with `job`, a field for each parameter, and files."""
     key = request.headers.get("idempotency-key")
     extra = {"idempotency_key": key} if key else {}
@@ -116,6 +124,13 @@ def retry_job(job: TheJob) -> Details:
     return job.retry().details()
 
 
+@router.post("/jobs/{id}/rerun", status_code=201)
+def rerun_job(client: Submitter, job: TheJob, params: Record | None = None) -> Details:
+    """A new job with the same input and parameters, but for those in the JSON body."""
+    changes = submitting.checked(client, job.summary()["job"], params or {})
+    return job.rerun(**changes).details()
+
+
 @router.delete("/jobs/{id}", status_code=204)
 def delete_job(job: TheJob) -> None:
     """Removes an ended job with its rows and log."""
@@ -123,8 +138,9 @@ def delete_job(job: TheJob) -> None:
 
 
 @router.get("/jobs/{id}/logs")
-def list_logs(job: TheJob, paging: Paging) -> list[LogLine]:
-    return job.logs(paging.limit, paging.offset)
+def list_logs(job: TheJob, paging: Paging, after: int = 0) -> list[LogLine]:
+    """To follow a log, give the id of the last line seen as `after`."""
+    return job.logs(paging.limit, paging.offset, after)
 
 
 @router.get("/jobs/{id}/chunks")
@@ -254,13 +270,13 @@ def resume_schedule(client: Mill, name: str) -> None:
 
 
 @router.post("/schedules/{name:path}/run", status_code=201)
-def run_schedule(client: Mill, name: str) -> Record:
+def run_schedule(client: Submitter, name: str) -> Record:
     return {"jobs": client.schedules.run_now(name)}
 
 
 @router.post("/schedules/{name:path}/backfill")
 def backfill_schedule(
-    client: Mill, name: str, start: str, end: str, dry_run: bool = False
+    client: Submitter, name: str, start: str, end: str, dry_run: bool = False
 ) -> list[Record]:
     """Runs each due time from `start` to `end` that has no run, or a failed one."""
     return client.schedules.backfill(name, start, end, dry_run)

@@ -11,10 +11,11 @@ from nightmill.storage import logins
 from nightmill.storage.errors import DataError
 from nightmill.tasks.engine import catalogue, parameters
 from nightmill.web import charts, guard, report
-from nightmill.web.api import Mill, TheJob
+from nightmill.web.api import Mill, Submitter, TheJob
 
 PAGE_ROWS = 50
 _TIMELINE_CHUNKS = 2000
+_LISTED_CHUNKS = 100
 _LOG_LINES = 1000
 Page = Annotated[int, Query(ge=1, le=2**24)]
 router = APIRouter(include_in_schema=False)
@@ -68,9 +69,14 @@ def jobs(
 
 @router.get("/jobs/{id}")
 def job(request: Request, job: TheJob) -> Response:
-    timeline = charts.timeline(job.chunks(_TIMELINE_CHUNKS), time.time())
+    chunks = job.chunks(_TIMELINE_CHUNKS)
     return render(
-        request, "job.html", **report.content(job), timeline=timeline, logs=job.logs(_LOG_LINES)
+        request,
+        "job.html",
+        **report.content(job),
+        timeline=charts.timeline(chunks, time.time()),
+        chunks=chunks[:_LISTED_CHUNKS],
+        logs=job.logs(-_LOG_LINES),
     )
 
 
@@ -94,12 +100,17 @@ def table(request: Request, job: TheJob, table: str, page: Page = 1) -> Response
 
 
 @router.get("/submit")
-def kinds(request: Request, client: Mill) -> Response:
-    return render(request, "kinds.html", kinds=client.kinds())
+def kinds(request: Request, client: Submitter) -> Response:
+    return render(
+        request,
+        "kinds.html",
+        kinds=client.kinds(),
+        problems=catalogue.problems(client.store.settings),
+    )
 
 
 @router.get("/submit/{kind}")
-def form(request: Request, client: Mill, kind: str) -> Response:
+def form(request: Request, client: Submitter, kind: str) -> Response:
     job = catalogue.find_job(client.store.settings, kind)
     inputs, own = parameters.inputs_of(job), parameters.model_of(job).model_fields
     fields = [

@@ -10,9 +10,10 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader
 
 from nightmill.client import Handle
+from nightmill.storage.curves import Points
 from nightmill.tasks.reports import Chart, Series, number
 from nightmill.web import charts
-from nightmill.wording import local_time, parameter, reading_lines, role, scores
+from nightmill.wording import brief, local_time, parameter, reading_lines, role, scores
 
 STATIC = Path(__file__).with_name("static")
 templates = Environment(
@@ -34,6 +35,7 @@ def _took(job: dict[str, Any]) -> str:
 
 templates.filters |= {
     "number": number,
+    "brief": brief,
     "time": local_time,
     "took": _took,
     "parameter": parameter,
@@ -56,7 +58,7 @@ def content(handle: Handle) -> dict[str, Any]:
     job, report = handle.details(), handle.report()
     result = job["result"] if isinstance(job["result"], dict) else {}
     curves = {} if report else handle.metrics()
-    sections = report["sections"] if report else [_curve(*item) for item in curves.items()]
+    sections = report["sections"] if report else _charts(curves)
     for section in sections:
         if section["kind"] == "Lookup":
             section["entries"] = handle.artifacts.get_json(section["entries"])
@@ -71,9 +73,13 @@ def content(handle: Handle) -> dict[str, Any]:
     }
 
 
-def _curve(name: str, points: list[tuple[float, float | None]]) -> dict[str, Any]:
-    x, y = zip(*points, strict=True)
-    return {"kind": "Chart"} | asdict(Chart(name, [Series(name, x, y)]))
+def _charts(curves: dict[str, Points]) -> list[dict[str, Any]]:
+    """The chunks' curves of one series, such as "loss (rate=0.1)", share a chart."""
+    lines: dict[str, list[Series]] = {}
+    for name, points in curves.items():
+        x, y = zip(*points, strict=True)
+        lines.setdefault(name.partition(" (")[0], []).append(Series(name, x, y))
+    return [{"kind": "Chart"} | asdict(Chart(title, series)) for title, series in lines.items()]
 
 
 def offline_page(handle: Handle) -> str:

@@ -22,7 +22,7 @@ from nightmill.tasks.engine import catalogue, parameters
 from nightmill.tasks.engine.context import Context, JobInfo, using
 from nightmill.tasks.models.prediction import rows_each
 from nightmill.tasks.models.scorers import SCORERS, Scorer, load_scorer, scoring_of
-from nightmill.tasks.models.versions import ModelUsed
+from nightmill.tasks.models.versions import ModelUsed, find_model
 
 Record = dict[str, Any]
 
@@ -46,11 +46,10 @@ class ModelServer:
         self._loaded = lru_cache(maxsize=16)(self._load)
 
     def _load(self, family: str, name: str, version: int) -> _Loaded:
+        catalogue.refresh(self._store.settings)
         if family not in SCORERS:
             catalogue.all_jobs(self._store.settings)
-        with self._store.db.read() as connection:
-            model = registry.find(connection, family, name, version)
-        score = load_scorer(model)
+        score = load_scorer(model := find_model(family, version))
         return _Loaded(model, score, parameters.options_of(score))
 
     def predict(

@@ -65,6 +65,10 @@ def _object(text: str, name: str) -> dict[str, Any]:
 
 
 def _submit(client: Client, kind: str, given: Mapping[str, Any]) -> Handle:
+    return client.submit(kind, **checked(client, kind, given))
+
+
+def checked(client: Client, kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
     values = {name.replace("-", "_"): value for name, value in given.items()}
     for name in parameters.inputs_of(catalogue.find_job(client.store.settings, kind)):
         value = values.get(name)
@@ -74,4 +78,4 @@ def _submit(client: Client, kind: str, given: Mapping[str, Any]) -> Handle:
             raise DataError(
                 f"Over HTTP, '{name}' is an uploaded file or source:NAME from nightmill.toml."
             )
-    return client.submit(kind, **values)
+    return values

@@ -1,7 +1,7 @@
 """An attempt at a chunk: claimed, and then committed, failed or handed back."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -12,6 +12,7 @@ from nightmill.storage.dispatch import IS_IN_FLIGHT, Held, Message
 from nightmill.storage.history import Finished
 from nightmill.storage.ledger.jobs import (
     ENDED,
+    FLOW,
     IS_THE_JOB,
     LOCKED,
     LockedJob,
@@ -22,10 +23,12 @@ from nightmill.storage.ledger.jobs import (
     log,
     storable,
 )
-from nightmill.storage.schema import chunks, jobs, logs, metrics
+from nightmill.storage.ledger.notes import Notes, keep
+from nightmill.storage.schema import checkpoints, chunks, jobs, logs
 from nightmill.storage.statements import NOW, ONE, Query, Statement, columns, given, is_one_of
 
 _LONGEST_BACK_OFF = 300
+_LONGEST_WHEN_DECLINED = 10
 
 
 class Refused(Exception):
@@ -41,14 +44,6 @@ class Holder:
     lease: float
 
 
-@dataclass
-class Notes:
-    """What an attempt logged and measured."""
-
-    logs: list[tuple[float, str, str]] = field(default_factory=list)
-    metrics: list[tuple[str, float, float | None]] = field(default_factory=list)
-
-
 class Claim(NamedTuple):
     id: int
     attempt: int
@@ -59,6 +54,9 @@ class Claim(NamedTuple):
     arguments: str
     barrier: str | None
     route: str
+    time_limit: float
+    threads: int
+    memory: int
     retries: int  # of its job
 
 
@@ -73,6 +71,7 @@ class _Overdue(NamedTuple):
     attempt: int
     job_id: str
     step: str
+    key: str | None
     worker: str | None
     state: str
 
@@ -100,6 +99,10 @@ def _identity(attempt: Attempt) -> dict[str, int]:
 
 def _held(holder: Holder) -> dict[str, object]:
     return {"by": holder.worker, "by_pid": holder.pid, "lease": holder.lease}
+
+
+def _keep(connection: sa.Connection, attempt: Attempt, notes: Notes) -> None:
+    keep(connection, attempt.job_id, attempt.id if attempt.key else None, attempt.key or "", notes)
 
 
 _CLAIM = Query(
@@ -161,14 +164,28 @@ def commit(
         )
         if job is None or others_left is None:
             raise Refused
-        _keep(connection, job.id, notes)
-        finished = Finished(chunk.key or "", result, job.commits)
+        _keep(connection, chunk, notes)
+        finished = Finished(chunk.key or "", result, None, job.commits)
         if others_left:
             return Committed(None, dispatch.take(connection, chunk.route), finished)
         flow = NewChunk(queue=job.queue)
         place = {"job_id": job.id, "rank": -job.priority, "route": chunk.route}
         flow_id = _CLAIM_FLOW.one(connection, **vars(flow), **_held(holder), **place)
-        claim = chunk._replace(id=flow_id, attempt=1, step=flow.step, retries=job.retries)
+        claim = Claim(
+            flow_id,
+            1,
+            job.id,
+            flow.step,
+            None,
+            None,
+            flow.arguments,
+            None,
+            chunk.route,
+            flow.time_limit,
+            1,
+            0,
+            job.retries,
+        )
         return Committed(claim, (), finished)
 
 
@@ -236,12 +253,12 @@ def fail(
     final: bool = False,
     notes: Notes | None = None,
 ) -> bool:
-    """Ends an attempt: the chunk backs off or, at its cap, fails its job. False if too late."""
+    """Ends an attempt: the chunk backs off or, at its cap, fails. False if too late."""
     job, error = lock(connection, chunk.job_id), storable(error)
     if not (counted := _COUNT_FAILURE.first(connection, **_identity(chunk), error=error)):
         return False
     failures, most = counted
-    _keep(connection, job.id, Notes(notes.logs if notes else []))
+    _keep(connection, chunk, notes or Notes())
     if job.state in ENDED:
         _CHANGE_MINE.run(connection, **_identity(chunk), state="cancelled", deadline=None)
     elif failures < most and not final:
@@ -249,22 +266,95 @@ def fail(
         _BACK_OFF.run(connection, **_identity(chunk), delay=delay)
         log(connection, job.id, f"{chunk.step}: {error} (trying again in {delay} s)", "warning")
     else:
-        _CHANGE_MINE.run(connection, **_identity(chunk), state="failed", deadline=None)
         tries = f"{failures} attempt{'s' if failures > 1 else ''}"
-        reason = error if final else f"{chunk.step} failed after {tries}: {error}"
-        end(connection, job.id, "failed", reason)
+        _give_up(
+            connection,
+            job,
+            chunk,
+            error if final else f"{chunk.step} failed after {tries}: {error}",
+        )
     return True
 
 
-def release(db: Database, worker: str, pid: int | None = None) -> None:
+def _give_up(connection: sa.Connection, job: LockedJob, chunk: Attempt, reason: str) -> None:
+    """A step's failure goes at once to the flow, which may catch it. A flow's ends the job."""
+    failed = {"state": "failed", "deadline": None, "error": reason}
+    if chunk.step == FLOW:
+        _CHANGE_MINE.run(connection, **_identity(chunk), **failed)
+        end(connection, job.id, "failed", reason)
+        return
+    _CHANGE_MINE.run(connection, **_identity(chunk), **failed, commit_number=job.commits + 1)
+    connection.execute(sa.update(jobs).filter_by(id=job.id).values(commits=job.commits + 1))
+    log(connection, job.id, reason, "warning")
+    add_chunks(connection, job._replace(commits=0), [NewChunk()])  # first in line, as a new job is
+
+
+def release(db: Database, worker: str, pid: int | None = None) -> Sequence[Held]:
     """Hands back the chunks of a worker, or of one of its processes, with no failure counted."""
     with db.read() as connection:
-        held = dispatch.held_by(connection, worker)
+        held = [one for one in dispatch.held_by(connection, worker) if pid in (None, one.pid)]
     for chunk in held:
-        if pid in (None, chunk.pid):
-            with db.write() as connection:
-                state = "cancelled" if lock(connection, chunk.job_id).state in ENDED else "waiting"
-                _CHANGE_MINE.run(connection, **_identity(chunk), state=state, deadline=None)
+        with db.write() as connection:
+            state = "cancelled" if lock(connection, chunk.job_id).state in ENDED else "waiting"
+            _CHANGE_MINE.run(connection, **_identity(chunk), state=state, deadline=None)
+    return held
+
+
+def decline(db: Database, chunk: Claim, reason: str) -> None:
+    """Leaves a chunk for a while, to whichever worker then takes it, with no failure counted."""
+    with db.write() as connection:
+        if lock(connection, chunk.job_id).state in ENDED:
+            _CHANGE_MINE.run(connection, **_identity(chunk), state="cancelled", deadline=None)
+            return
+        said = sa.exists().where(logs.c.job_id == chunk.job_id, logs.c.message == reason)
+        if not connection.scalar(sa.select(said)):
+            log(connection, chunk.job_id, reason, "warning")
+        delay = min(chunk.attempt / 4, _LONGEST_WHEN_DECLINED)
+        _BACK_OFF.run(connection, **_identity(chunk), delay=delay, error=reason, finished_at=None)
+
+
+_HAS_ROW = Query(bool, sa.select(sa.exists().where(_IS_MINE)))
+_JOB_STATE = Query(str, sa.select(jobs.c.state).where(IS_THE_JOB))
+
+
+def _is_mine(connection: sa.Connection, chunk: Claim) -> bool:
+    """A flow's row goes when it has advanced, which is a moment before its process says so."""
+    return chunk.step == FLOW or _HAS_ROW.one(connection, **_identity(chunk))
+
+
+def is_wanted(connection: sa.Connection, chunk: Claim) -> bool:
+    state = _JOB_STATE.first(connection, of_job=chunk.job_id)
+    is_open = state in ("queued", "running") or (state == "succeeded" and chunk.step == FLOW)
+    return is_open and _is_mine(connection, chunk)
+
+
+def report(db: Database, chunk: Claim, notes: Notes) -> None:
+    """Stores what an attempt has said so far, unless another has taken over."""
+    with db.write(repeatable=True) as connection:
+        lock(connection, chunk.job_id)
+        if _is_mine(connection, chunk):
+            _keep(connection, chunk, notes)
+
+
+_SAVE = Statement(
+    lambda insert: (new := insert(checkpoints)).on_conflict_do_update(
+        index_elements=list(checkpoints.primary_key), set_={"state": new.excluded.state}
+    )
+)
+
+
+def save_checkpoint(db: Database, chunk: Claim, state: str) -> None:
+    with db.write() as connection:
+        lock(connection, chunk.job_id)
+        if not _is_mine(connection, chunk):
+            raise Refused
+        _SAVE.run(connection, job_id=chunk.job_id, chunk_key=chunk.key, state=state)
+
+
+def checkpoint_of(db: Database, chunk: Claim) -> str | None:
+    saved = sa.select(checkpoints.c.state).filter_by(job_id=chunk.job_id, chunk_key=chunk.key)
+    with db.read() as connection:
+        return Query(str, saved).first(connection)
 
 
 _IS_OVERDUE = IS_IN_FLIGHT & (
@@ -279,8 +369,12 @@ _BACK_IN_LINE = Statement(
 )
 
 
-def sweep(db: Database, without_back_off: str = "") -> None:
-    """Puts back in line the chunks whose message is lost, lease has lapsed or back-off is over."""
+def sweep(db: Database, without_back_off: str = "") -> Sequence[Attempt]:
+    """Puts back in line the chunks whose message is lost, lease has lapsed or back-off is over.
+
+    Gives the attempts whose lease had lapsed.
+    """
+    lost = []
     with db.read() as connection:
         overdue = _OVERDUE.all(connection, hurried=without_back_off)
     for found in overdue:
@@ -290,23 +384,7 @@ def sweep(db: Database, without_back_off: str = "") -> None:
             chunk = _STILL_OVERDUE.first(connection, **values)
             if chunk and chunk.state == "running":
                 fail(connection, chunk, f"Worker {chunk.worker} stopped answering.")
+                lost.append(chunk)
             elif chunk:
                 _BACK_IN_LINE.run(connection, **values)
-
-
-_KEEP_LOGS = Statement(sa.insert(logs).inline())
-_KEEP_METRICS = Statement(lambda insert: insert(metrics).on_conflict_do_nothing())
-
-
-def _keep(connection: sa.Connection, job_id: str, notes: Notes) -> None:
-    _KEEP_LOGS.run_many(
-        connection,
-        [
-            {"job_id": job_id, "at": at, "level": level, "message": storable(message)}
-            for at, level, message in notes.logs
-        ],
-    )
-    _KEEP_METRICS.run_many(
-        connection,
-        [{"job_id": job_id, "series": s, "x": x, "value": value} for s, x, value in notes.metrics],
-    )
+    return lost

@@ -11,7 +11,7 @@ from nightmill.storage import dispatch
 from nightmill.storage.database import Database
 from nightmill.storage.errors import DataError, NotFound
 from nightmill.storage.references import REFERENCE
-from nightmill.storage.schema import chunks, jobs, logs
+from nightmill.storage.schema import checkpoints, chunks, jobs, logs
 from nightmill.storage.statements import NOW, Query, Statement, columns, given, is_one_of
 from nightmill.storage.urls import without_passwords
 
@@ -34,6 +34,8 @@ class NewJob:
     as_of: float | None = None
     next_due: float | None = None
     timezone: str = "UTC"
+    module: str | None = None
+    code_changed_at: float = 0
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class NewChunk:
     max_failures: int = 4
     time_limit: float = 3600
     module: str | None = None
+    threads: int = 1
+    memory: int = 0
 
 
 class LockedJob(NamedTuple):
@@ -94,6 +98,7 @@ _CANCEL_CHUNKS = Statement(
     .where(is_one_of(chunks.c.state, "waiting", "sent", "delayed"))
     .values(state="cancelled", deadline=None)
 )
+_DROP_CHECKPOINTS = Statement(sa.delete(checkpoints).where(checkpoints.c.job_id == given("of_job")))
 _FOLLOWERS = Query(
     LockedJob,
     sa.select(*LOCKED).where(jobs.c.after_job == given("ahead"), is_one_of(jobs.c.state, "queued")),
@@ -140,7 +145,13 @@ def retry(db: Database, job_id: str) -> None:
             )
         is_ours = chunks.c.job_id == job_id
         # An error that names an artifact found it damaged: forget the chunks that made it.
-        makers = map(chunks.c.result.contains, REFERENCE.findall(job.error or ""))
+        damaged = REFERENCE.findall(job.error or "")
+        for artifact in damaged:
+            holding = checkpoints.c.state.contains(artifact)
+            connection.execute(
+                sa.delete(checkpoints).where(checkpoints.c.job_id == job_id, holding)
+            )
+        makers = map(chunks.c.result.contains, damaged)
         is_spoilt = sa.or_(is_one_of(chunks.c.state, "failed", "cancelled"), *makers)
         connection.execute(sa.delete(chunks).where(is_ours, is_spoilt))
         counts = sa.select(sa.func.count(chunks.c.key), sa.func.count(chunks.c.commit_number))
@@ -190,6 +201,8 @@ def _start(connection: sa.Connection, job: LockedJob, ahead: LockedJob | None) -
 def end(connection: sa.Connection, job_id: str, state: str, error: str | None = None) -> None:
     job = _END.one(connection, of_job=job_id, state=state, error=error and storable(error))
     _CANCEL_CHUNKS.run(connection, of_job=job_id)
+    if state == "succeeded":
+        _DROP_CHECKPOINTS.run(connection, of_job=job_id)
     level = "error" if state == "failed" else "info"
     log(connection, job_id, state.capitalize() + (f": {error}" if error else ""), level)
     ahead = lock(connection, job.after_job) if job.after_job and state != "succeeded" else None

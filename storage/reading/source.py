@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from nightmill.storage.errors import DataError, near_match
+from nightmill.storage.errors import DataError, NotFound, near_match
 from nightmill.storage.reading.cells import cell_text
 from nightmill.storage.reading.settled import copy_when_settled
 from nightmill.storage.references import Artifact
@@ -94,6 +94,9 @@ def snapshot(store: Store, given: Any, options: ReadOptions, binds: dict[str, st
             if not sql or "url" not in source:
                 raise DataError(f"[sources.{name}] needs a `path`, or a `url` and a query.")
             return Table(options=options, query=Query(name, sql, binds))
+    if isinstance(given, Table | File):
+        table = given if isinstance(given, Table) else Table((given,))
+        return Table(tuple(_kept(store, file) for file in table.files), options, query=table.query)
     if hasattr(given, "to_parquet"):
         return Table((File("DataFrame", _put_frame(store, given)),), options)
     inputs = [found for one in _as_list(given) for found in _expand(one)]
@@ -111,6 +114,17 @@ def snapshot(store: Store, given: Any, options: ReadOptions, binds: dict[str, st
             twin = seen[file.artifact].name
             raise DataError(f"{twin} and {file.name} have the same content. Remove one of them.")
     return Table(tuple(files), options)
+
+
+def _kept(store: Store, file: File) -> File:
+    """An earlier job's copy, stored again so that `gc` leaves it."""
+    try:
+        with store.artifacts.open(file.artifact) as copy:
+            return File(file.name, store.artifacts.put_file(copy))
+    except NotFound:
+        raise DataError(
+            f"The copy of {file.name} has been removed by gc. Give the file again."
+        ) from None
 
 
 def _as_list(given: Any) -> list[Any]:

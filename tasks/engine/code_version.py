@@ -9,32 +9,42 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import nightmill
 from nightmill.tasks.engine.flow import AnyJob
 
+_RELEASE = version("nightmill")
 _PACKAGE = Path(nightmill.__file__).parent
-_INSTALLED = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+INSTALLED = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+
+
+class Code(NamedTuple):
+    version: str
+    changed_at: float  # by which a worker tells older code from newer; 0 for a built-in job
 
 
 @cache
-def code_version(job: AnyJob) -> str:
-    source = b"".join(file.read_bytes() for file in files_of(job))
-    return f"{version('nightmill')}+{hashlib.sha256(source).hexdigest()[:8]}"
-
-
-def files_of(job: AnyJob) -> list[Path]:
-    module, file = job.flow.__module__, Path(job.flow.__code__.co_filename)
-    if module.startswith("nightmill."):
-        return [
+def code_of(job: AnyJob) -> Code:
+    if job.is_built_in:
+        files = [
             one for part in ("storage", "tasks") for one in sorted((_PACKAGE / part).rglob("*.py"))
         ]
+    else:
+        files = files_of(job.flow.__module__, Path(job.flow.__code__.co_filename))
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    times = [] if job.is_built_in else [file.stat().st_mtime for file in files]
+    return Code(f"{_RELEASE}+{digest[:8]}", max(times, default=0))
+
+
+def files_of(module: str, file: Path) -> list[Path]:
     if not file.is_file():
         return []
+    file = file.absolute()
     root = file.parents[module.count(".") + (file.name == "__init__.py")]
-    if str(file).startswith(_INSTALLED):
+    if str(file).startswith(INSTALLED):
         return sorted((root / module.partition(".")[0]).rglob("*.py")) or [file]
-    roots = [root, *(Path(one) for one in sys.path if not one.startswith(_INSTALLED))]
+    roots = [root, *(Path(one) for one in sys.path if not one.startswith(INSTALLED))]
     found = [file]
     for one in found:  # which grows
         found += [new for new in dict.fromkeys(_imported(one, roots)) if new not in found]

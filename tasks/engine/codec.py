@@ -1,42 +1,148 @@
-"""Typed values to JSON and back: all that crosses between a flow and its steps."""
+"""Typed values to JSON and back: all that crosses between a flow and its steps.
+
+What JSON would change or cannot hold is written as `{"$": [tag, content]}`. Frames, large arrays
+and bytes are stored as artifacts, whose reference is then the content.
+"""
 
 import json
+from collections.abc import Callable, Iterator
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cache
 from typing import Any, TypeVar
 
 import pydantic_core
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from nightmill.storage.errors import DataError
+from nightmill.tasks.engine.context import artifacts
 
 T = TypeVar("T")
-_CONFIG = ConfigDict(ser_json_inf_nan="constants")
+_CONFIG = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+_PLAIN = (str, int, float, bool, type(None))
+_SMALL_ARRAY = 1000
+_MOST_CELLS_IN_A_RESULT = 100_000
+_SPELT_KINDS = {kind.__name__: kind for kind in (datetime, date, time, timedelta, Decimal)}
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist") and not hasattr(value, "index"):  # numpy, but not pandas
+def _library_of(value: Any) -> str:
+    """Without importing it."""
+    return type(value).__module__.partition(".")[0]
+
+
+def _tagged(value: Any) -> Any:
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, dict):
+        if "$" not in value and all(isinstance(key, str) for key in value):
+            return {key: _tagged(one) for key, one in value.items()}
+        return {"$": ["dict", _tagged(list(value.items()))]}
+    if isinstance(value, list | tuple | range | Iterator):
+        return [one if type(one) in _PLAIN else _tagged(one) for one in value]
+    if isinstance(value, set | frozenset):  # in an order that is the same in every process
+        return {"$": ["set", _tagged(sorted(value, key=repr))]}
+    if isinstance(value, bytes):
+        return {"$": ["bytes", artifacts().put_bytes(value)]}
+    kind = f"{_library_of(value)}.{type(value).__name__}"
+    if kind.startswith("numpy.") and kind != "numpy.ndarray" and getattr(value, "ndim", 1) == 0:
+        return _tagged(
+            value.astype(f"{value.dtype.str[:3]}[us]").item()
+            if value.dtype.kind in "mM"
+            else value.item()
+        )
+    if kind == "numpy.ndarray" and value.size <= _SMALL_ARRAY and value.dtype.kind in "biuf":
+        return {"$": ["array", [value.dtype.str, value.shape, value.ravel().tolist()]]}
+    if kind in ("numpy.ndarray", "pandas.DataFrame", "pandas.Series"):
+        return {"$": ["stored", artifacts().put_value(value)]}
+    spelt = (name for name in _SPELT_KINDS if isinstance(value, _SPELT_KINDS[name]))
+    return {"$": [name, value]} if (name := next(spelt, None)) else value
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
+_UNTAG: dict[str, Callable[[Any], Any]] = {
+    "dict": lambda pairs: {_hashable(key): value for key, value in pairs},
+    "set": lambda members: set(map(_hashable, members)),
+    "bytes": lambda artifact: artifacts().get_bytes(artifact),
+    "stored": lambda artifact: artifacts().get_value(artifact),
+}
+
+
+@cache
+def _adapter(tag: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_SPELT_KINDS[tag])
+
+
+def _untagged(found: dict[str, Any]) -> Any:
+    if "$" not in found:
+        return found
+    tag, content = found["$"]
+    if tag == "array":
+        import numpy as np
+
+        return np.array(content[2], content[0]).reshape(content[1])
+    if tag in _SPELT_KINDS:
+        return _adapter(tag).validate_python(content)
+    return _UNTAG[tag](content)
+
+
+def _refuse(value: Any) -> Any:
+    if hasattr(value, "tolist") and not hasattr(value, "mask"):  # a tensor, say
         return value.tolist()
-    raise TypeError(
-        f"A {type(value).__name__} cannot travel as JSON. Store it with artifacts() and pass "
-        "the reference."
-    )
+    raise TypeError(f"a {type(value).__name__} is not JSON, a DataFrame, an array or bytes")
 
 
 class Codec:
-    def __init__(self, annotation: Any) -> None:
+    def __init__(self, annotation: Any, what: str = "The value") -> None:
         # The tuple lets the configuration reach dataclasses and TypedDicts.
         self._adapter: TypeAdapter[tuple[Any]] = TypeAdapter(tuple[annotation], config=_CONFIG)
+        self._what = what
 
     def dumps(self, value: Any) -> str:
-        return self._adapter.dump_json((value,), fallback=_plain, warnings=False).decode()[1:-1]
+        tagged = _tagged(self._adapter.dump_python((value,), warnings=False)[0])
+        try:
+            return pydantic_core.to_json(tagged, fallback=_refuse).decode()
+        except (TypeError, pydantic_core.PydanticSerializationError) as error:
+            raise DataError(
+                f"{self._what} cannot be stored: {str(error).rpartition('TypeError: ')[2]}. "
+                "Turn it into one of those, such as the bytes that its own library saves."
+            ) from None
 
     def loads(self, text: str) -> Any:
-        return self._adapter.validate_json(f"[{text}]")[0]
+        try:
+            if '{"$":' in text:
+                return self._adapter.validate_python((json.loads(text, object_hook=_untagged),))[0]
+            return self._adapter.validate_json(f"[{text}]")[0]
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = "".join(f"[{part!r}]" for part in problem["loc"][1:])
+            given = repr(problem["input"])[:60]
+            raise DataError(
+                f"{self._what}{place} does not fit its type hint: {given}. {problem['msg']}."
+            ) from None
+
+
+ANY = Codec(Any)
 
 
 def restored(kind: type[T], value: Any) -> T:
-    """Plain JSON data, such as a model's payload, as the dataclass that it was."""
-    found: T = Codec(kind).loads(json.dumps(value))
+    """Plain data, such as a model's payload, as the dataclass that it was."""
+    found: T = Codec(kind).loads(ANY.dumps(value))
     return found
+
+
+def _for_people(value: Any) -> Any:
+    if _library_of(value) != "pandas" or not hasattr(value, "to_dict"):
+        return _refuse(value)
+    if value.size > _MOST_CELLS_IN_A_RESULT:
+        raise TypeError("so large a DataFrame belongs in Outcome(tables=…)")
+    if value.ndim == 1:
+        return value.to_dict()
+    return value.reset_index(drop=not any(value.index.names)).to_dict("records")
 
 
 def to_json(value: Any) -> str:
     """Strict JSON, for people and other programs: NaN becomes null."""
-    return pydantic_core.to_json(value, inf_nan_mode="null", fallback=_plain).decode()
+    return pydantic_core.to_json(value, inf_nan_mode="null", fallback=_for_people).decode()

@@ -1,9 +1,8 @@
 """What a running flow or step can ask of the engine."""
 
-from __future__ import annotations
-
+import json
 import math
-import time
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,8 +11,13 @@ from datetime import datetime
 
 from nightmill.storage.artifacts import Artifacts
 from nightmill.storage.errors import DataError, NightmillError
-from nightmill.storage.ledger.attempts import Notes
+from nightmill.storage.ledger.attempts import Claim
 from nightmill.storage.store import Store
+
+# A step's logs and metrics travel with its printed lines, each after this mark. A program that a
+# step starts finds the variable set, and sends its own through its standard error.
+NOTE_MARK = b"\x1e"
+IN_A_STEP = "NIGHTMILL_IN_A_STEP"
 
 
 @dataclass(frozen=True)
@@ -29,29 +33,35 @@ class JobInfo:
 class Context:
     store: Store
     job: JobInfo
-    notes: Notes | None = None  # only a step has them
+    claim: Claim | None = None  # only a step has one
+    output: int = 2  # the file descriptor of a step's notes
     progress: tuple[float | None, str | None] = (None, None)
 
 
 _current: ContextVar[Context] = ContextVar("nightmill")
+_running_steps: list[Context] = []  # for their threads, which inherit no ContextVar
 
 
 @contextmanager
 def using(context: Context) -> Iterator[Context]:
     token = _current.set(context)
+    _running_steps.extend([context] if context.claim else [])
     try:
         yield context
     finally:
         _current.reset(token)
+        if context.claim:
+            _running_steps.remove(context)
+
+
+def _found() -> Context | None:
+    return _current.get(_running_steps[-1] if _running_steps else None)
 
 
 def current() -> Context:
-    try:
-        return _current.get()
-    except LookupError:
-        raise NightmillError(
-            "This works only in a job. In tests use Client(inline=True)."
-        ) from None
+    if (context := _found()) is None:
+        raise NightmillError("This works only in a job. In tests use Client(inline=True).")
+    return context
 
 
 def this_job() -> JobInfo:
@@ -63,9 +73,6 @@ def progress(share: float | None, stage: str) -> None:
     current().progress = (share, stage)
 
 
-# The rest is for steps and submission checks.
-
-
 def store() -> Store:
     return current().store
 
@@ -74,16 +81,25 @@ def artifacts() -> Artifacts:
     return store().artifacts
 
 
-def _notes() -> Notes:
-    if (notes := current().notes) is None:
+def send_note(output: int, *note: object) -> None:
+    os.write(output, NOTE_MARK + json.dumps(note).encode() + b"\n")
+
+
+def _output() -> int:
+    if _found() is None and IN_A_STEP in os.environ:
+        return 2
+    if not current().claim:
         raise DataError("A flow is replayed, so call log() and metric() in a step.")
-    return notes
+    return current().output
 
 
-def log(message: str, level: str = "info") -> None:
-    _notes().logs.append((time.time(), level, str(message)))
+def log(message: object, level: str = "info") -> None:
+    send_note(_output(), "log", level, str(message))
 
 
 def metric(series: str, x: float, value: float) -> None:
     """Adds a point to a curve, such as the loss at an epoch."""
-    _notes().metrics.append((series, float(x), float(value) if math.isfinite(value) else None))
+    if not math.isfinite(x):
+        raise DataError(f"The x of the metric '{series}' is {x}, and must be a finite number.")
+    y = float(value) if math.isfinite(value) else None
+    send_note(_output(), "metric", str(series), float(x), y)

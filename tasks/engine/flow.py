@@ -1,6 +1,7 @@
 """`job`, `step` and `gather`."""
 
 import inspect
+import os
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
@@ -10,19 +11,25 @@ from functools import cached_property, update_wrapper
 from types import CodeType, FrameType
 from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
+from pydantic import ByteSize, TypeAdapter
 from typing_extensions import TypedDict, Unpack
 
-from nightmill.storage.errors import DataError
+from nightmill.storage.errors import DataError, NightmillError
 from nightmill.tasks.engine.codec import Codec
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 JOBS: dict[str, "Job[..., Any]"] = {}
+CLASHES: dict[str, str] = {}  # a kind that is defined twice, and where
 STEPS: dict[tuple[str, str], "Step[..., Any]"] = {}  # by module and name
 _DEFINED: Counter[tuple[CodeType | None, int, str]] = Counter()
 # Set while a flow runs: it gives each call its place in that flow.
 CALLER: ContextVar[Callable[["Call[Any]"], None] | None] = ContextVar("caller", default=None)
+
+
+class StepFailed(NightmillError):
+    """Raised in a flow where it awaits a chunk that has failed for good. It gives the reason."""
 
 
 class StepOptions(TypedDict, total=False):
@@ -31,6 +38,8 @@ class StepOptions(TypedDict, total=False):
     time_limit: float
     queue: str | None
     shared: bool
+    threads: int
+    memory: int | str
 
 
 class Step(Generic[P, R]):
@@ -48,6 +57,8 @@ class Step(Generic[P, R]):
         time_limit: float = 3600,
         queue: str | None = None,
         shared: bool = False,
+        threads: int = 1,
+        memory: int | str = 0,
     ) -> None:
         if inspect.iscoroutinefunction(function):
             raise TypeError(f"Step {function.__name__} must be a plain `def`, not `async def`.")
@@ -55,6 +66,14 @@ class Step(Generic[P, R]):
         self.function = function
         self.version, self.retries, self.time_limit = version, retries, time_limit
         self.queue, self.shared = queue, shared
+        self.threads, self.memory = (
+            threads,
+            int(TypeAdapter(ByteSize).validate_python(memory)) if memory else 0,
+        )
+        if threads < 1 or retries < 0 or time_limit <= 0:
+            raise ValueError(
+                f"Step {function.__name__} has threads, retries or time_limit too low."
+            )
         self._signature = inspect.signature(function)
         self.module, self.name = _address(function)
         STEPS[self.module, self.name] = self
@@ -63,11 +82,11 @@ class Step(Generic[P, R]):
     def _arguments(self) -> Codec:
         hints = get_type_hints(self.function)
         fields = {name: hints.get(name, Any) for name in self._signature.parameters}
-        return Codec(TypedDict("Arguments", fields, total=False))  # type: ignore[operator]
+        return Codec(TypedDict("Arguments", fields, total=False), f"{self.name}: its arguments")  # type: ignore[operator]
 
     @cached_property
     def result(self) -> Codec:
-        return Codec(get_type_hints(self.function).get("return", Any))
+        return Codec(get_type_hints(self.function).get("return", Any), f"{self.name}: its result")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> "Call[R]":
         frame = sys._getframe(1)
@@ -146,7 +165,8 @@ def step(**options: Unpack[StepOptions]) -> Callable[[Callable[P, R]], Step[P, R
 def step(function: Any = None, /, **options: Unpack[StepOptions]) -> Any:
     """Makes a typed function a step. Raise `version` when its old results must not be reused.
 
-    With `shared`, equal calls in one job are one chunk.
+    With `shared`, equal calls in one job are one chunk. `threads` and `memory`, such as "4 GB",
+    reserve that much of a worker.
     """
 
     def wrap(function: Callable[P, R]) -> Step[P, R]:
@@ -162,6 +182,10 @@ class Job(Generic[P, R]):
     check: Callable[[Any], None] | None
 
     @property
+    def is_built_in(self) -> bool:
+        return self.flow.__module__.startswith("nightmill.tasks.")
+
+    @property
     def summary(self) -> str:
         return (inspect.getdoc(self.flow) or "").partition("\n")[0]
 
@@ -171,6 +195,12 @@ class Job(Generic[P, R]):
 
 
 AnyJob = Job[..., Any]
+
+
+def _place(flow: Callable[..., Any]) -> str:
+    file = flow.__code__.co_filename
+    home = os.path.realpath(file) if os.path.isfile(file) else flow.__module__
+    return f"{flow.__qualname__} in {home}"
 
 
 def job(
@@ -184,7 +214,13 @@ def job(
     def register(flow: Callable[P, Coroutine[Any, Any, R]]) -> Job[P, R]:
         if not inspect.iscoroutinefunction(flow):
             raise TypeError(f"Job {kind} must be an `async def`.")
-        JOBS[kind] = made = Job(kind, flow, check)
+        made, other = Job(kind, flow, check), JOBS.get(kind)
+        if other and _place(other.flow) != _place(flow):
+            CLASHES[kind] = (
+                f"The job '{kind}' is both {_place(other.flow)} and {_place(flow)}. Rename one."
+            )
+        if not (other and other.is_built_in and kind in CLASHES):
+            JOBS[kind] = made
         return made
 
     return register

@@ -1,18 +1,23 @@
 """Runs a flow against stored chunk results, as far as they reach."""
 
 import hashlib
+import io
 import random
 import sys
+import warnings
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
 from typing import Any
 
 from nightmill.storage.errors import DataError
-from nightmill.tasks.engine.codec import to_json
-from nightmill.tasks.engine.flow import CALLER, Call, Gather
+from nightmill.storage.history import Finished
+from nightmill.tasks.engine.code_version import INSTALLED
+from nightmill.tasks.engine.codec import ANY
+from nightmill.tasks.engine.flow import CALLER, Call, Gather, StepFailed
 
 _CLOCKS = {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns"}
 _CLOCKS |= {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
@@ -20,63 +25,84 @@ _CLOCKS |= {"datetime.now", "datetime.utcnow", "datetime.today", "date.today"}
 
 @dataclass(slots=True)
 class _Strand:
-    """A flow or sub-flow, and the gather that it waits in."""
+    """A flow or sub-flow."""
 
     coroutine: Any
-    parent: "_Strand | None" = None
+    parent: "_Gathering | None" = None
     place: int = 0
-    values: list[Any] | None = None
-    missing: int = 0
     path: str = ""  # which sub-flow of which, the same in every replay
     started: int = 0  # sub-flows
     calls: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(slots=True)
+class _Gathering:
+    """What a strand waits in. Its first failure ends it, and what comes later is ignored."""
+
+    strand: _Strand
+    values: list[Any] | None
+    missing: int = 0
+    error: Exception | None = None
+
+
+@dataclass(slots=True)
 class _Wait:
     call: Call[Any]
     barrier: str
-    places: list[tuple[_Strand, int]] = field(default_factory=list)
+    places: list[tuple[_Gathering, int]] = field(default_factory=list)
 
 
 class _Run:
     """Stays suspended between calls, so that a long flow costs the same for each round."""
 
-    def __init__(self, flow: Awaitable[Any], results: dict[str, str]) -> None:
-        self._results = results
-        self._ready = deque([_Strand(flow.__await__())])
+    def __init__(self, flow: Awaitable[Any]) -> None:
+        self._ready = deque([_Gathering(_Strand(flow.__await__()), None)])
+        self._finished: dict[str, Finished] = {}
         self._waits: dict[str, _Wait] = {}
+        self._wanted: list[_Wait] = []
         self._unawaited: dict[Call[Any], None] = {}
         self._shared: dict[str, object] = {}
         self.done, self.value = False, None
 
-    def advance(self, new_keys: Iterable[str]) -> list[_Wait]:
-        """Gives the chunks that the flow has begun to wait for."""
-        for key in new_keys:
-            if wait := self._waits.pop(key, None):
-                for strand, place in wait.places:
-                    self._fill(strand, place, wait.call.step.result.loads(self._results[key]))
-        wanted: list[_Wait] = []
-        while self._ready:
-            strand = self._ready.popleft()
+    def advance(self, finished: Sequence[Finished]) -> list[_Wait]:
+        """Gives the chunks that the flow has begun to wait for.
+
+        Chunks are taken in the order of their commits, so each replay meets failures in one order.
+        """
+        self._run_ready()
+        for chunk in finished:
+            self._finished[chunk.key] = chunk
+            if wait := self._waits.pop(chunk.key, None):
+                for gathering, place in wait.places:
+                    self._deliver(gathering, place, wait.call)
+                self._run_ready()
+        for call in self._unawaited if self.done else ():
+            raise _not_awaited(f"The step {call.step.name}", call.line)
+        wanted, self._wanted = self._wanted, []
+        return [wait for wait in wanted if wait.call.key in self._waits]
+
+    def _run_ready(self) -> None:
+        while self._ready and not self.done:
+            ended = self._ready.popleft()
+            strand, coroutine = ended.strand, ended.strand.coroutine
             caller = CALLER.set(partial(self._place, strand))
             try:
-                awaited = strand.coroutine.send(strand.values)
+                awaited = (
+                    coroutine.throw(ended.error) if ended.error else coroutine.send(ended.values)
+                )
             except StopIteration as end:
                 if strand.parent:
                     self._fill(strand.parent, strand.place, end.value)
                 else:
                     self.done, self.value = True, end.value
+            except Exception as error:
+                if not strand.parent:
+                    raise
+                self._break(strand.parent, error)
             else:
-                self._suspend(strand, awaited, wanted)
+                self._suspend(strand, awaited)
             finally:
                 CALLER.reset(caller)
-        for call in self._unawaited if self.done else ():
-            raise DataError(
-                f"The step {call.step.name} is called at {call.line} but never awaited, so it did "
-                "not run. Put `await` before it."
-            )
-        return wanted
 
     def _place(self, strand: _Strand, call: Call[Any]) -> None:
         """Gives a call the key of its chunk: what it is and, unless it is shared, which one."""
@@ -89,44 +115,58 @@ class _Run:
             raise DataError(f"This job has two shared steps named {step.name}. Rename one.")
         call.key, self._unawaited[call] = what, None
 
-    def _suspend(self, strand: _Strand, awaited: Any, wanted: list[_Wait]) -> None:
+    def _suspend(self, strand: _Strand, awaited: Any) -> None:
         if not isinstance(awaited, Gather):
             raise DataError("A flow can await only steps, gather() and other flows; not asyncio.")
-        strand.values, strand.missing = [None] * len(awaited.parts), len(awaited.parts)
+        gathering = _Gathering(strand, [None] * len(awaited.parts), len(awaited.parts))
         if not awaited.parts:
-            self._ready.append(strand)
+            self._ready.append(gathering)
         barrier = None
         for place, part in enumerate(awaited.parts):
             if not isinstance(part, Call):
                 strand.started += 1
-                path = f"{strand.path}/{strand.started}"
-                self._ready.append(_Strand(part.__await__(), strand, place, path=path))
+                child = _Strand(
+                    part.__await__(), gathering, place, f"{strand.path}/{strand.started}"
+                )
+                self._ready.append(_Gathering(child, None))
                 continue
             self._unawaited.pop(part, None)
-            if part.key in self._results:
-                self._fill(strand, place, part.step.result.loads(self._results[part.key]))
-            else:
-                if part.key not in self._waits:
-                    barrier = barrier or part.key
-                    self._waits[part.key] = _Wait(part, barrier)
-                    wanted.append(self._waits[part.key])
-                self._waits[part.key].places.append((strand, place))
+            if part.key in self._finished:
+                self._deliver(gathering, place, part)
+                continue
+            if part.key not in self._waits:
+                barrier = barrier or part.key
+                self._waits[part.key] = _Wait(part, barrier)
+                self._wanted.append(self._waits[part.key])
+            self._waits[part.key].places.append((gathering, place))
 
-    def _fill(self, strand: _Strand, place: int, value: Any) -> None:
-        assert strand.values is not None
-        strand.values[place] = value
-        strand.missing -= 1
-        if not strand.missing:
-            self._ready.append(strand)
+    def _deliver(self, gathering: _Gathering, place: int, call: Call[Any]) -> None:
+        chunk = self._finished[call.key]
+        if chunk.result is None:
+            self._break(gathering, StepFailed(chunk.error))
+        else:
+            self._fill(gathering, place, call.step.result.loads(chunk.result))
+
+    def _fill(self, gathering: _Gathering, place: int, value: Any) -> None:
+        assert gathering.values is not None
+        gathering.values[place] = value
+        gathering.missing -= 1
+        if not gathering.missing:
+            self._ready.append(gathering)
+
+    def _break(self, gathering: _Gathering, error: Exception) -> None:
+        if gathering.error is None:
+            gathering.error = error
+            self._ready.append(gathering)
 
 
 class Replay:
     """Runs the flow twice in step. An impure flow gives itself away when the two differ."""
 
     def __init__(self, start: Callable[[], Awaitable[Any]], module: str) -> None:
-        self._results: dict[str, str] = {}
-        self._run, self._twin = _Run(start(), self._results), _Run(start(), self._results)
-        self._module = module
+        self._start, self._package = start, module.partition(".")[0]
+        self._run = _Run(start())
+        self._twin: _Run | None = None
         self._clock: str | None = None
 
     @property
@@ -137,36 +177,48 @@ class Replay:
     def value(self) -> Any:
         return self._run.value
 
-    def advance(self, results: dict[str, str]) -> list[tuple[Call[Any], str]]:
-        """Takes the results since the last call; gives the calls now awaited and their barriers."""
-        self._results.update(results)
-        wanted = self._run.advance(results)
-        dice = random.getstate()
-        if sys.getprofile():  # someone is profiling, and the hook is theirs
-            again = self._twin.advance(results)
-        else:
-            sys.setprofile(self._watch_for_clocks)
+    def advance(self, finished: Sequence[Finished]) -> list[tuple[Call[Any], str]]:
+        """Takes the chunks ended since last time; gives the calls now awaited, with barriers."""
+        wanted = self._run.advance(finished)
+        dice, profiler = random.getstate(), sys.getprofile()
+        self._twin = self._twin or _Run(self._start())
+        with warnings.catch_warnings(record=True) as warned, redirect_stdout(io.StringIO()):
+            warnings.filterwarnings("always", "coroutine .* was never awaited")
+            sys.setprofile(profiler or self._watch_for_clocks)  # a profiler keeps its hook
             try:
-                again = self._twin.advance(results)
+                again = self._twin.advance(finished)
             finally:
-                sys.setprofile(None)
+                sys.setprofile(profiler)
+        for warning in warned:
+            if (words := str(warning.message)).endswith("was never awaited"):
+                what = f"The sub-flow {words.split()[1]}"
+                raise _not_awaited(what, f"{warning.filename}, line {warning.lineno}")
         if self._clock:
-            raise _impure(f"reads the clock with {self._clock}()")
+            raise _impure(f"reads the clock with {self._clock}")
         if random.getstate() != dice:
             raise _impure("draws random numbers")
         same_calls = [wait.call.key for wait in wanted] == [wait.call.key for wait in again]
-        if not same_calls or to_json(self._run.value) != to_json(self._twin.value):
+        if not same_calls or (self.done and ANY.dumps(self.value) != ANY.dumps(self._twin.value)):
             raise _impure("differs between two runs, so it reads the clock or draws random numbers")
         return [(wait.call, wait.barrier) for wait in wanted]
 
     def _watch_for_clocks(self, frame: FrameType, event: str, function: Any) -> None:
-        is_clock = event == "c_call" and getattr(function, "__qualname__", "") in _CLOCKS
-        if is_clock and frame.f_globals.get("__name__") == self._module:
-            self._clock = function.__qualname__
+        """Libraries, ours among them, read the clock for their own ends."""
+        if event == "c_call" and getattr(function, "__qualname__", "") in _CLOCKS:
+            module, file = frame.f_globals.get("__name__", ""), frame.f_code.co_filename
+            is_users = module.partition(".")[0] == self._package or not file.startswith(INSTALLED)
+            if is_users and not module.startswith("nightmill.storage."):
+                self._clock = f"{function.__qualname__}() at {file}, line {frame.f_lineno}"
 
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _not_awaited(what: str, line: str) -> DataError:
+    return DataError(
+        f"{what} is called at {line} but never awaited, so it did not run. Put `await` before it."
+    )
 
 
 def _impure(how: str) -> DataError:

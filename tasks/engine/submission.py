@@ -10,12 +10,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from nightmill.storage.errors import DataError, near_match
+from nightmill.storage.history import StoredJob
 from nightmill.storage.ledger.jobs import NewJob
 from nightmill.storage.reading import layout, source
 from nightmill.storage.reading.source import File, Query, ReadOptions, Table
 from nightmill.storage.store import Store
 from nightmill.tasks.engine import catalogue, parameters
-from nightmill.tasks.engine.code_version import code_version
+from nightmill.tasks.engine.code_version import code_of
+from nightmill.tasks.engine.codec import restored
 from nightmill.tasks.engine.context import Context, JobInfo, using
 from nightmill.tasks.engine.flow import AnyJob
 
@@ -93,11 +95,27 @@ def prepare(
     return NewJob(
         kind,
         checked.model_dump_json(warnings=False),
-        code_version(job),
+        code_of(job).version,
         **options.model_dump(),
         schedule=schedule,
+        module=job.flow.__module__,
+        code_changed_at=code_of(job).changed_at,
         timezone=getattr(when.tzinfo, "key", None) or f"{when:%z}",
     )
+
+
+def given_to(store: Store, job: StoredJob) -> dict[str, Any]:
+    """What would submit that job again, with the copies of its inputs in their place."""
+    kind = catalogue.find_job(store.settings, job.job)
+    if not job.code_version:
+        raise DataError(f"Job {job.id} was refused at its due time, so it has no input to rerun.")
+    given: dict[str, Any] = {"name": job.name, "queue": job.queue, "priority": job.priority}
+    own: dict[str, Any] = json.loads(job.params)
+    for name, input_type in parameters.inputs_of(kind).items():
+        if own.get(name) is not None:
+            own[name] = restored(input_type, own[name])
+            given |= vars(own[name].options) if input_type is Table else {}
+    return given | own
 
 
 def _check_columns(store: Store, job: AnyJob, checked: BaseModel) -> None:

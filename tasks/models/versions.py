@@ -1,13 +1,15 @@
 """The registry as a step or a check sees it: the versions under the job's name."""
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from nightmill.storage import registry
 from nightmill.storage.errors import NotFound
 from nightmill.storage.registry import Model
+from nightmill.tasks.engine.codec import ANY
 from nightmill.tasks.engine.context import store, this_job
 from nightmill.tasks.engine.inputs import require_columns
 
@@ -51,7 +53,8 @@ class ModelUsed:
 def find_model(family: str, version: int | None = None) -> Model:
     """That version, or else the champion. An error says when there is none."""
     with store().db.read() as connection:
-        return registry.find(connection, family, this_job().name, version)
+        model = registry.find(connection, family, this_job().name, version)
+    return replace(model, payload=ANY.loads(json.dumps(model.payload, separators=(",", ":"))))
 
 
 def use_model(family: str, version: int | None = None) -> tuple[Model, ModelUsed]:

@@ -16,7 +16,7 @@ import own_jobs  # noqa: F401
 from nightmill import DataError, JobFailed
 from nightmill.storage import backup, cleanup, files
 from nightmill.storage.errors import Unreachable
-from support import COMMAND, age_artifacts, sql, until, write_rows
+from support import COMMAND, WITH_FAULTS, age_artifacts, sql, until, write_rows
 
 
 def collect(client, **options):
@@ -216,7 +216,7 @@ def test_s3_needs_only_plain_requests_and_an_outage_fails_nothing(mill, s3, monk
     assert requests == ["put_object", "get_object"]
 
     worker, handle = (
-        mill.start("worker", concurrency=1, jobs="own_jobs,faults", faults="s3_away"),
+        mill.start("worker", concurrency=1, jobs="own_jobs", prefix=WITH_FAULTS, faults="s3_away"),
         client.submit("mine.naps"),
     )
     until((mill.folder / "s3_away").exists)

@@ -5,7 +5,7 @@ async function post(button, url, body) {
   const problem = document.getElementById("problem");
   problem.hidden = button.disabled = true;
   try {
-    const response = await fetch(url, { method: "POST", body });
+    const response = await fetch(url, { method: button.dataset.method ?? "POST", body });
     const answer = response.status === 204 ? {} : await response.json();
     if (response.ok) return answer;
     problem.textContent = answer.error;
@@ -16,7 +16,10 @@ async function post(button, url, body) {
 }
 
 document.addEventListener("click", async ({ target }) => {
-  if (target.dataset.post && (await post(target, target.dataset.post))) location.reload();
+  const { post: url, ask, then } = target.dataset;
+  const answer = url && (!ask || confirm(ask)) && (await post(target, url));
+  if (answer && then) location.assign(then === "job" ? `/jobs/${answer.id}` : "/");
+  else if (answer) location.reload();
 });
 
 document.getElementById("submission")?.addEventListener("submit", async (event) => {

@@ -43,6 +43,47 @@ def upgrade() -> None:
     _describe_models(op.get_bind())
     op.add_column("chunks", sa.Column("module", sa.Text()))
     _restart_jobs()
+    _follow_chunks()
+
+
+def _follow_chunks() -> None:
+    """What a chunk reserves, says and saves."""
+    added: list[tuple[str, str, Any, str]] = [
+        ("jobs", "code_changed_at", sa.Double(), "0"),
+        ("chunks", "threads", sa.Integer(), "1"),
+        ("chunks", "memory", sa.BigInteger(), "0"),
+        ("workers", "memory", sa.BigInteger(), "0"),
+    ]
+    for table, name, kind, default in added:
+        op.add_column(table, sa.Column(name, kind, nullable=False, server_default=sa.text(default)))
+    op.add_column("jobs", sa.Column("module", sa.Text()))
+    op.add_column("logs", sa.Column("chunk", sa.BigInteger()))
+    op.create_table(
+        "nightmill_checkpoints",
+        sa.Column("job_id", sa.Text(), sa.ForeignKey("jobs.id"), primary_key=True),
+        sa.Column("chunk_key", sa.Text(), primary_key=True),
+        sa.Column("state", sa.Text(), nullable=False),
+    )
+    op.add_column("metrics", sa.Column("chunk_key", sa.Text(), nullable=False, server_default=""))
+    key = ["job_id", "series", "chunk_key", "x"]
+    if op.get_bind().dialect.name == "postgresql":
+        op.drop_constraint("metrics_pkey", "metrics")
+        op.create_primary_key("metrics_pkey", "metrics", key)
+        return
+    op.execute("PRAGMA legacy_alter_table = ON")  # which leaves the user's views as they are
+    op.rename_table("metrics", "nightmill_old_metrics")
+    op.execute("PRAGMA legacy_alter_table = OFF")
+    op.create_table(
+        "metrics",
+        sa.Column("job_id", sa.Text(), sa.ForeignKey("jobs.id"), nullable=False),
+        sa.Column("series", sa.Text(), nullable=False),
+        sa.Column("x", sa.Double(), nullable=False),
+        sa.Column("value", sa.Double()),
+        sa.Column("chunk_key", sa.Text(), nullable=False, server_default=""),
+        sa.PrimaryKeyConstraint(*key),
+    )
+    op.execute("INSERT INTO metrics SELECT * FROM nightmill_old_metrics")
+    op.drop_table("nightmill_old_metrics")
 
 
 def _restart_jobs() -> None:
