@@ -14,7 +14,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.ctr_models import generated
 from benchmarks.harness import Row, real_file, scratch_mill, speed
-from nightmill.tasks.ctr import demo, models
+from nightmill.tasks.ctr import demo
+from nightmill.tasks.ctr.maths import models
 
 SCRIPT = Path(__file__).with_name("ctr_script.py")
 SCRIPT_TRIALS = 9  # of LightGBM; with three of LR, as many as `auto` gets

@@ -19,8 +19,9 @@ import pandas as pd
 import torch
 
 from benchmarks.harness import Row
-from nightmill.tasks.ctr import learners, metrics, models
+from nightmill.tasks.ctr.maths import judging, learners, models
 from nightmill.tasks.ctr.records import Shape, Trial
+from nightmill.tasks.learning import metrics
 from nightmill.tasks.learning.training import has_fast_bfloat16
 
 FIELDS, BATCH, SIZE, TEST_ROWS = 24, 1024, 16, 30_000
@@ -56,7 +57,7 @@ def ours(model, sizes, training, test, epochs=1, bfloat16=False, **settings):
     seconds, qualities = 0, []
     for _ in range(epochs):
         seconds += timed(lambda: learner.learn(codes, clicks))
-        qualities.append(metrics.quality(learner.logits(test[0]), test[1]))
+        qualities.append(judging.quality(learner.logits(test[0]), test[1]))
     return seconds, best(qualities)
 
 
@@ -77,7 +78,7 @@ def batches_of(codes, clicks):
 
 def quality_of(chances, clicks):
     chances = np.clip(np.asarray(chances, np.float64).ravel(), 1e-7, 1 - 1e-7)
-    return metrics.quality(np.log(chances / (1 - chances)), clicks)
+    return judging.quality(np.log(chances / (1 - chances)), clicks)
 
 
 def rechub(sizes, training, test, folder):
@@ -175,7 +176,7 @@ def xlearn(model, size, clicks, folder):
         seconds = timed(lambda: learner.fit(settings, f"{folder}/model"))
         learner.setTest(f"{folder}/test")
         learner.predict(f"{folder}/model", f"{folder}/logits")
-        return seconds, metrics.quality(np.loadtxt(f"{folder}/logits"), clicks)
+        return seconds, judging.quality(np.loadtxt(f"{folder}/logits"), clicks)
 
     with silenced():
         if not Path(folder, "train.bin").exists():

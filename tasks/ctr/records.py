@@ -1,16 +1,43 @@
-"""What travels between the family's steps, and what the registry keeps of a model."""
+"""What the steps pass each other, what a model stores, and the jobs' results."""
 
-import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, Literal
+from typing import Literal
 
-from nightmill import Artifact
-from nightmill.tasks.engine.codec import Codec
+from nightmill import Artifact, Contest, Model, Part, Reading, restored
 
+ModelName = Literal[
+    "auto", "lr", "poly2", "fm", "ffm", "fnn", "ccpm", "ipnn", "opnn", "wide-deep", "deepfm",
+    "gbdt-lr", "mlr",
+]  # fmt: skip
+Search = Literal["grid", "random", "tpe"]
+Purpose = Literal["train", "update", "describe"]
 Kind = Literal["category", "number", "date", "time", "clock", "list", "text"]
 Settings = dict[str, float]
 DROPPED, TRAIN, VALIDATE, JUDGE = range(4)  # the roles of rows
+
+
+@dataclass(frozen=True)
+class NamedColumns:
+    """What the user has said of a log's columns."""
+
+    label: str
+    id: str | None
+    time: str | None = None
+    ignore: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    epochs: int | None
+    gpu_queue: str | None
+    model: ModelName = "auto"
+    trials: int | None = None
+    search: Search = "grid"
+    min_count: int | None = None
+    seed: int = 0
+    fixed: Settings = field(default_factory=dict)  # the user's own, which are not searched
 
 
 @dataclass(frozen=True)
@@ -87,6 +114,14 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Timed:
+    """Time stays out of a `Run`, so that a chunk's arguments repeat exactly."""
+
+    run: Run
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
 class Member:
     trial: Trial
     state: Artifact
@@ -101,9 +136,13 @@ class Blend:
     intercept: float
     learnt: Artifact  # the identities of the rows that it has trained on
 
+    @property
+    def name(self) -> str:
+        return " + ".join(dict.fromkeys(member.trial.model for member in self.members))
+
 
 @dataclass(frozen=True)
-class Stored:
+class ClickModel:
     columns: list[str]
     log: Columns
     fields: Artifact
@@ -112,7 +151,184 @@ class Stored:
     served: Blend
     validated: Blend  # as it was before it also learnt the held-out rows
 
-    @staticmethod
-    def of(payload: dict[str, Any]) -> "Stored":
-        model: Stored = Codec(Stored).loads(json.dumps(payload))
-        return model
+
+@dataclass(frozen=True)
+class Log:
+    purpose: Purpose
+    columns: Columns
+    rival: Model | None  # the champion, if it has this label and can recognise these rows
+    reading: Reading
+
+    @property
+    def champion(self) -> ClickModel | None:
+        return restored(ClickModel, self.rival.payload) if self.rival else None
+
+
+@dataclass(frozen=True)
+class Group:
+    """The parts that one chunk works on, with each row's role and identity."""
+
+    parts: list[Part]
+    marks: Artifact
+
+
+@dataclass(frozen=True)
+class DividedLog(Log):
+    groups: list[Group]
+    rows: list[int]  # by role
+    clicks: list[int]
+    by_time: bool
+    window: int
+    trained: Artifact  # the identities of the training rows
+    kept: Artifact  # and of all rows
+
+
+@dataclass(frozen=True)
+class Fitted:
+    fields: Artifact
+    columns: list[str]
+    shape: Shape
+    uses: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A group's encoded rows."""
+
+    training: list[Artifact]  # one for each shard
+    validation: Artifact
+    held_out: Artifact  # validating and judging rows
+    reading: Reading
+
+
+@dataclass(frozen=True)
+class Shards:
+    shape: Shape
+    training: list[list[Artifact]]  # a shard has a piece of every group, so file order is harmless
+    validation: list[Artifact]
+
+
+@dataclass(frozen=True)
+class ClickRate:
+    impressions: int
+    clicks: int
+    ctr: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Chosen:
+    weights: list[float]  # by trial
+    bias: float
+    quality: Quality
+    baseline: float  # the log loss of always predicting the click rate
+    roc: tuple[list[float], list[float]]
+    predicted: list[float]  # for each tenth of the rows, from the least likely
+    actual: list[ClickRate]
+
+
+@dataclass(frozen=True)
+class Judged:
+    contest: Contest
+    ours: Quality
+    theirs: Quality
+    beats_chance: bool
+
+
+@dataclass(frozen=True)
+class Share:
+    model: str
+    settings: Settings
+    share: float
+
+
+@dataclass(frozen=True)
+class LeaderboardRow:
+    model: str
+    settings: Settings
+    seconds: float
+    ended: str | None
+    epoch: float | None = None
+    auc: float | None = None
+    log_loss: float | None = None
+    calibration: float | None = None
+
+
+@dataclass(frozen=True)
+class TrainingResult(Quality):
+    kept: list[Share]
+    baseline_log_loss: float
+    split: Literal["time", "hash"]
+    training_rows: int
+    validation_rows: int
+    leaderboard: list[LeaderboardRow]
+
+
+@dataclass(frozen=True)
+class UpdateResult:
+    waiting: bool
+    rows: int
+    new_values: int | None = None
+    contest: Contest | None = None
+    reason: str | None = None  # for waiting
+
+
+@dataclass(frozen=True)
+class PredictionResult:
+    rows: int
+    model_version: int
+    expected_clicks: float
+
+
+@dataclass(frozen=True)
+class Arm(ClickRate):
+    arm: str
+    planned_share: float
+    p_value: float | None = None  # Holm's, when several arms meet the control
+    lift: float | None = None  # over the control's CTR: 0.1 is a tenth more
+    lift_low: float | None = None
+    lift_high: float | None = None
+
+
+@dataclass(frozen=True)
+class AbTest:
+    arms: list[Arm]  # the control first
+    p_value: float
+    split_p_value: float
+    split_is_sound: bool
+    plan_was_guessed: bool
+    winner: str | None
+    verdict: str = ""
+    promote_with: str | None = None
+
+
+@dataclass(frozen=True)
+class Level(ClickRate):
+    level: str
+    odds_ratio: float
+    odds_low: float
+    odds_high: float
+
+
+@dataclass(frozen=True)
+class Factor:
+    factor: str
+    reference: str
+    strength: float  # the spread of its log odds over the impressions, less what noise gives
+
+
+@dataclass(frozen=True)
+class FactorsResult:
+    impressions: int
+    clicks: int
+    ctr: float
+    factors: list[Factor]  # the strongest first
+
+
+@dataclass(frozen=True)
+class Effects:
+    result: FactorsResult
+    levels: list[list[Level]]  # by factor
+    regression_rows: int
+    table: Artifact

@@ -1,67 +1,81 @@
-"""The results and pages of the jobs that train and use a model."""
+"""The pages of the click jobs."""
 
+import math
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import astuple
 
-from nightmill import Cell, Chart, Grid, Report, Series
-from nightmill.tasks.ctr import models
-from nightmill.tasks.ctr.analysing import Totals
-from nightmill.tasks.ctr.fitting import Chosen, Judged
-from nightmill.tasks.ctr.preparing import Division
-from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE, Blend, Quality
-from nightmill.tasks.ctr.searching import Timed
+from nightmill import Cell, Chart, ChartPicker, Grid, Report, Series, counted
+from nightmill.tasks.ctr.maths import models
+from nightmill.tasks.ctr.maths.inference import SIGNIFICANT
+from nightmill.tasks.ctr.records import (
+    DROPPED,
+    JUDGE,
+    TRAIN,
+    VALIDATE,
+    AbTest,
+    Arm,
+    Blend,
+    Chosen,
+    ClickRate,
+    DividedLog,
+    Effects,
+    Judged,
+    LeaderboardRow,
+    Level,
+    PredictionResult,
+    Quality,
+    Share,
+    Timed,
+    TrainingResult,
+    UpdateResult,
+)
 
 _SCORES = (
     "AUC is how often a click is ranked above a non-click: 0.5 is chance, 1 is perfect. Lower log "
     "loss is better. Calibration is predicted clicks over actual clicks: 1 is right."
 )
-_CURVES = 6
+_CURVES = 6  # more lines in one chart are hard to tell apart
+_NAMED_FACTORS = 3  # the answer stays a few sentences, and the table has the rest
 
 
-def _name(blend: Blend) -> str:
-    return " + ".join(dict.fromkeys(member.trial.model for member in blend.members))
+def shortage(log: DividedLog, roles: list[int]) -> str | None:
+    """Why the rows cannot be learnt from, if they cannot."""
+    if all(2 <= log.clicks[role] <= log.rows[role] - 2 for role in roles):
+        return None
+    return (
+        f"The log has {sum(log.rows[TRAIN:]):,} usable rows ({log.rows[DROPPED]:,} were dropped) "
+        f"with {sum(log.clicks[TRAIN:]):,} clicks, of which {sum(log.clicks[VALIDATE:]):,} are "
+        "held out. Its training and held-out rows each need at least 2 clicks and 2 impressions "
+        "without one."
+    )
 
 
-def _cells(quality: Quality | None) -> list[Cell]:
-    values = vars(quality).values() if quality else [None] * 3
+def _cells(quality: Quality | LeaderboardRow) -> list[Cell]:
+    values = quality.auc, quality.log_loss, quality.calibration
     return [None if value is None else round(value, 4) for value in values]
 
 
-def metrics(quality: Quality, blend: Blend) -> dict[str, Any]:
-    return {"model": _name(blend), **vars(quality)}
+def _percents(rates: Sequence[ClickRate]) -> list[list[float]]:
+    return [[100 * getattr(rate, name) for rate in rates] for name in ("ctr", "low", "high")]
 
 
-def _shares(blend: Blend) -> list[float]:
-    total = sum(member.weight for member in blend.members)
-    return [member.weight / total if total else 1 for member in blend.members]
+def _bars(names: list[str], rates: Sequence[ClickRate]) -> Series:
+    ctr, low, high = _percents(rates)
+    return Series("CTR", names, ctr, "bars", low, high)
 
 
-def training_result(
-    board: list[Timed], chosen: Chosen, blend: Blend, division: Division
-) -> dict[str, Any]:
-    leaderboard = [
-        {"model": one.run.trial.model, "settings": one.run.trial.settings}
-        | (vars(one.run.best.quality) | {"epoch": one.run.best.epoch} if one.run.best else {})
-        | {"seconds": round(one.seconds, 2), "ended": one.run.ended}
-        for one in board
-    ]
-    return vars(chosen.quality) | {
-        "kept": [
-            {"model": member.trial.model, "settings": member.trial.settings, "share": share}
-            for member, share in zip(blend.members, _shares(blend), strict=True)
-        ],
-        "baseline_log_loss": chosen.baseline,
-        "split": "time" if division.by_time else "hash",
-        "training_rows": division.rows[TRAIN],
-        "validation_rows": division.rows[VALIDATE],
-        "leaderboard": leaderboard,
-    }
+def _rate(rate: ClickRate) -> str:
+    return f"{rate.ctr:.2%} ({rate.low:.2%} to {rate.high:.2%})"
+
+
+def _held_out(log: DividedLog, rows: int) -> str:
+    return f"the newest {rows:,} impressions" if log.by_time else f"{rows:,} held-out impressions"
 
 
 def _charts(board: list[Timed], chosen: Chosen) -> list[Chart]:
-    predicted, actual, low, high = (
-        [100 * value for value in column] for column in zip(*chosen.reliability, strict=True)
-    )
+    predicted = [100 * chance for chance in chosen.predicted]
+    actual, low, high = _percents(chosen.actual)
     seen: Counter[str] = Counter()
     curves = []
     for run in (one.run for one in board[:_CURVES] if one.run.curve):
@@ -92,14 +106,34 @@ def _charts(board: list[Timed], chosen: Chosen) -> list[Chart]:
     ]
 
 
-def training(board: list[Timed], chosen: Chosen, blend: Blend, division: Division) -> Report:
+def _leaderboard_row(timed: Timed) -> LeaderboardRow:
+    trial, best = timed.run.trial, timed.run.best
+    at_best = (best.epoch, *astuple(best.quality)) if best else ()
+    seconds = round(timed.seconds, 2)
+    return LeaderboardRow(trial.model, trial.settings, seconds, timed.run.ended, *at_best)
+
+
+def training(
+    board: list[Timed], chosen: Chosen, blend: Blend, log: DividedLog
+) -> tuple[TrainingResult, Report]:
     quality, auc = chosen.quality, chosen.quality.auc or 0.5
-    count = len(blend.members)
-    kept = f"a blend of {count} ({_name(blend)})" if count > 1 else _name(blend)
-    held = "the newest {:,} impressions" if division.by_time else "{:,} held-out impressions"
+    count, total = len(blend.members), sum(member.weight for member in blend.members)
+    result = TrainingResult(
+        **vars(quality),
+        kept=[
+            Share(one.trial.model, one.trial.settings, one.weight / total if total else 1)
+            for one in blend.members
+        ],
+        baseline_log_loss=chosen.baseline,
+        split="time" if log.by_time else "hash",
+        training_rows=log.rows[TRAIN],
+        validation_rows=log.rows[VALIDATE],
+        leaderboard=list(map(_leaderboard_row, board)),
+    )
+    kept = f"a blend of {count} ({blend.name})" if count > 1 else blend.name
     answer = [
-        f"Kept {kept}, the best of {len(board)} trial{'s' * (len(board) > 1)}.",
-        f"On {held.format(division.rows[VALIDATE])} it ranks a click above a non-click {auc:.1%} "
+        f"Kept {kept}, the best of {counted(len(board), 'trial')}.",
+        f"On {_held_out(log, log.rows[VALIDATE])} it ranks a click above a non-click {auc:.1%} "
         f"of the time. Its log loss is {quality.log_loss:.4f}, against {chosen.baseline:.4f} for "
         "always predicting the average.",
     ]
@@ -109,37 +143,34 @@ def training(board: list[Timed], chosen: Chosen, blend: Blend, division: Divisio
         )
     elif quality.log_loss > 0.998 * chosen.baseline:
         answer.append("These columns say little or nothing about clicks.")
-    rows: list[list[Cell]] = [["kept", *_cells(quality), None, None, "", _name(blend)]]
-    for one in board:
-        run, best = one.run, one.run.best
-        ended = f"{run.ended}{', kept' * any(m.trial == run.trial for m in blend.members)}"
-        rows.append(
-            [
-                run.trial.model,
-                *_cells(best.quality if best else None),
-                round(best.epoch, 2) if best else None,
-                round(one.seconds, 1),
-                ended,
-                models.describe(run.trial),
-            ]
-        )
+    rows: list[list[Cell]] = [["kept", *_cells(quality), None, None, "", blend.name]]
+    for row, trial in zip(result.leaderboard, (one.run.trial for one in board), strict=True):
+        ended = f"{row.ended}{', kept' * any(one.trial == trial for one in blend.members)}"
+        times = row.epoch and round(row.epoch, 2), round(row.seconds, 1)
+        rows.append([row.model, *_cells(row), *times, ended, models.describe(trial)])
     heads = ["Model", "AUC", "Log loss", "Calibration", "Epoch", "Seconds", "Ended", "Settings"]
     note = f"{_SCORES} A trial's log loss is after calibrating it, and its calibration before."
-    return Report(answer, [Grid("Leaderboard", heads, rows, note), *_charts(board, chosen)])
+    return result, Report(answer, [Grid("Leaderboard", heads, rows, note), *_charts(board, chosen)])
+
+
+def waiting(version: int, problem: str) -> Report:
+    advice = "These rows were not learnt: give them again with the next batch."
+    return Report(
+        [f"Waiting for more data: version {version} stays the champion. {problem}", advice]
+    )
 
 
 def updating(
-    board: list[Timed], chosen: Chosen, judged: Judged | None, division: Division, new_values: int
+    result: UpdateResult, board: list[Timed], chosen: Chosen, judged: Judged | None, log: DividedLog
 ) -> Report:
-    rows = sum(division.rows[TRAIN:])
-    answer = [f"Fine-tuned on {rows:,} new impressions, which brought {new_values:,} new values."]
+    values = counted(result.new_values or 0, "new value")
+    answer = [f"Fine-tuned on {result.rows:,} new impressions, which brought {values}."]
     if not judged:
-        answer.append(f"{division.rows[JUDGE]:,} held-out rows are too few to judge it by.")
+        answer.append(f"It could not be judged on its {log.rows[JUDGE]:,} held-out rows.")
         return Report(answer, _charts(board, chosen))
     contest = judged.contest
-    held = "the newest {:,}" if division.by_time else "{:,} held-out"
     word = "better" if contest.ours < contest.theirs else "no better"
-    answer.append(f"On {held.format(contest.rows)} impressions it is {word} than the champion.")
+    answer.append(f"On {_held_out(log, contest.rows)} it is {word} than the champion.")
     if not judged.beats_chance:
         answer.append(
             "It ranks those impressions no better than chance, so it cannot win. Check that the "
@@ -149,17 +180,109 @@ def updating(
         ["fine-tuned", *_cells(judged.ours)],
         [f"version {contest.champion_version}", *_cells(judged.theirs)],
     ]
-    grid = Grid(
-        "Against the champion", ["Model", "AUC", "Log loss", "Calibration"], scores, _SCORES
-    )
+    heads = ["Model", "AUC", "Log loss", "Calibration"]
+    grid = Grid("Against the champion", heads, scores, _SCORES)
     return Report(answer, [grid, *_charts(board, chosen)])
 
 
-def predicting(totals: Totals, version: int, click_value: float) -> Report:
+def predicting(result: PredictionResult, histogram: dict[int, int], click_value: float) -> Report:
+    clicks = result.expected_clicks
     answer = [
-        f"Version {version} expects {totals.clicks:,.1f} clicks from {totals.rows:,} impressions, "
-        f"a CTR of {totals.clicks / totals.rows:.2%}.",
-        f"At {click_value:g} a click, the bids add up to {totals.clicks * click_value:,.2f}.",
+        f"It expects {clicks:,.1f} clicks from {counted(result.rows, 'impression')}, "
+        f"a CTR of {clicks / result.rows:.2%}.",
+        f"At {click_value:g} a click, the bids add up to {clicks * click_value:,.2f}.",
     ]
-    bars = Series("impressions", list(totals.histogram), list(totals.histogram.values()), "bars")
+    bars = Series("impressions", list(histogram), list(histogram.values()), "bars")
     return Report(answer, [Chart("Chances of a click", [bars], "Chance, %", "Impressions")])
+
+
+def _lift(arm: Arm) -> str:
+    if arm.lift is None:
+        return ""
+    return f"{arm.lift:+.1%} ({arm.lift_low:+.1%} to {arm.lift_high:+.1%})"
+
+
+def _p(value: float) -> str:
+    return "p < 0.0001" if value < 1e-4 else f"p = {value:.4f}"
+
+
+def verdict(test: AbTest) -> str:
+    p = _p(test.p_value)
+    if not test.split_is_sound:
+        return "No verdict: the traffic was not split as planned, so the arms may not be alike."
+    if test.winner is not None:
+        return f"'{test.winner}' wins: its higher CTR is unlikely to be chance ({p})."
+    if test.p_value < SIGNIFICANT:
+        return f"No arm beats the control, '{test.arms[0].arm}', and at least one is worse."
+    return f"No clear winner: the difference could be chance ({p})."
+
+
+def testing(test: AbTest) -> Report:
+    control, *others = test.arms
+    answer = [test.verdict]
+    for arm in others:
+        lift = f", a lift of {_lift(arm)}" if arm.lift is not None else ""
+        answer.append(
+            f"'{arm.arm}' has a CTR of {arm.ctr:.2%} against {control.ctr:.2%} for "
+            f"'{control.arm}'{lift}."
+        )
+    total = sum(arm.impressions for arm in test.arms)
+    actual = " / ".join(f"{arm.impressions / total:.1%}" for arm in test.arms)
+    plan = " / ".join(f"{arm.planned_share:.1%}" for arm in test.arms)
+    fits = "fits" if test.split_is_sound else "does not fit"
+    answer.append(f"The split of {actual} {fits} a plan of {plan} ({_p(test.split_p_value)}).")
+    if test.plan_was_guessed:
+        answer[-1] += " If the plan was another, give it with --share."
+    if test.promote_with:
+        answer.append(f"To use the winner: {test.promote_with}")
+    lifts = ["control", *map(_lift, others)]
+    rows: list[list[Cell]] = [
+        [arm.arm, arm.impressions, arm.clicks, _rate(arm), gain, arm.p_value]
+        for arm, gain in zip(test.arms, lifts, strict=True)
+    ]
+    heads = ["Arm", "Impressions", "Clicks", "CTR", "Lift", "p-value"]
+    chart = Chart("CTR by arm", [_bars([a.arm for a in test.arms], test.arms)], "", "CTR, %")
+    return Report(answer, [Grid("Arms", heads, rows, "Brackets hold 95% intervals."), chart])
+
+
+def _clearest(levels: list[Level]) -> Level | None:
+    """The level whose odds differ most surely from the reference's, beyond what chance gives."""
+
+    def sureness(level: Level) -> float:
+        spread = math.log(level.odds_high / level.odds_ratio)
+        return abs(math.log(level.odds_ratio)) / spread if spread else 0
+
+    level = max(levels, key=sureness)
+    return level if sureness(level) > 1.7 else None  # about p < 0.001: many levels are tested
+
+
+def factors(effects: Effects) -> Report:
+    overall, impressions = effects.result.ctr, effects.result.impressions
+    answer = [f"The overall CTR is {overall:.2%}, from {impressions:,} impressions."]
+    found = list(zip(effects.result.factors, effects.levels, strict=True))
+    clear = [(factor, level) for factor, levels in found if (level := _clearest(levels))]
+    for factor, level in clear[:_NAMED_FACTORS]:
+        answer.append(
+            f"{factor.factor}: '{level.level}' has a CTR of {level.ctr:.2%} and, other factors "
+            f"held fixed, {level.odds_ratio:.2f} times the odds of a click of "
+            f"'{factor.reference}'."
+        )
+    if not clear:
+        answer.append("With the others held fixed, no factor clearly changes the odds of a click.")
+    if effects.regression_rows < impressions:
+        answer.append(f"Odds ratios come from {effects.regression_rows:,} evenly spaced rows.")
+    charts = []
+    rows: list[list[Cell]] = []
+    for factor, levels in found:
+        names = [level.level for level in levels]
+        line = Series("overall", names, [100 * overall] * len(names), "dashed")
+        charts.append(Chart(factor.factor, [_bars(names, levels), line], "", "CTR, %"))
+        for level in levels:
+            side = "above" if level.low > overall else "below" if level.high < overall else ""
+            odds = f"{level.odds_ratio:.2f} ({level.odds_low:.2f} to {level.odds_high:.2f})"
+            odds = "reference" if level.level == factor.reference else odds
+            rows.append([factor.factor, level.level, level.impressions, _rate(level), side, odds])
+    heads = ["Factor", "Level", "Impressions", "CTR", "Against overall", "Odds ratio"]
+    note = "Brackets hold 95% intervals. An odds ratio is an association, not proof of a cause."
+    picker = ChartPicker("CTR by factor", charts, "Strongest first, with 95% intervals.")
+    return Report(answer, [picker, Grid("Levels", heads, rows, note)])

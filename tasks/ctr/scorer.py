@@ -1,21 +1,23 @@
 """Scores impressions, for `ctr.predict` and the model server."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nightmill import Artifacts, DataError, Sheet, about
-from nightmill.tasks.ctr import fields, learners, metrics
-from nightmill.tasks.ctr.records import Blend, Stored
+from nightmill import DataError, Model, Scores, Sheet, about, artifacts, restored
+from nightmill.tasks.ctr.inputs import fields
+from nightmill.tasks.ctr.maths import learners
+from nightmill.tasks.ctr.records import Blend, ClickModel
+from nightmill.tasks.learning import metrics
 
 
 class Predictor:
-    def __init__(self, model: Stored, blend: Blend, artifacts: Artifacts) -> None:
-        self._fields = fields.load(model.fields, artifacts)
+    def __init__(self, model: ClickModel, blend: Blend) -> None:
+        self._fields = fields.load(model.fields, artifacts())
         self._intercept = blend.intercept
         self._members = [
-            (one.weight, learners.build(one.trial, model.shape, artifacts.get_arrays(one.state)))
+            (one.weight, learners.build(one.trial, model.shape, artifacts().get_arrays(one.state)))
             for one in blend.members
         ]
 
@@ -29,16 +31,16 @@ class Predictor:
         return total
 
 
-class Scorer:
-    def __init__(self, payload: dict[str, Any], artifacts: Artifacts) -> None:
-        model = Stored.of(payload)
-        self._predictor = Predictor(model, model.served, artifacts)
+class ClickScorer:
+    def __init__(self, model: Model) -> None:
+        stored = restored(ClickModel, model.payload)
+        self._predictor = Predictor(stored, stored.served)
 
-    def score(
+    def __call__(
         self,
         sheet: Sheet,
         click_value: Annotated[float, about("What a click is worth", ge=0)] = 1.0,
-    ) -> dict[str, NDArray[Any]]:
+    ) -> Scores:
         """Without the option `click_value`, bids are in clicks: they equal the probability."""
         probability = metrics.probability(self._predictor.logits(sheet))
         return {"probability": probability, "bid": probability * click_value}

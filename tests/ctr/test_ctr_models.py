@@ -11,8 +11,10 @@ from scipy import special, stats
 from sklearn import linear_model
 from sklearn import metrics as reference
 
-from nightmill.tasks.ctr import inference, learners, metrics, models, networks, splitting, trees
+from nightmill.tasks.ctr.inputs import splitting
+from nightmill.tasks.ctr.maths import inference, judging, learners, models, networks
 from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE, Shape, Trial
+from nightmill.tasks.learning import logistic, stacking
 
 SHAPE = Shape([5, 5, 4, 6], [1, 1, 1, 2], [False, False, True, False], 2000, 0.5)
 
@@ -29,7 +31,7 @@ def fresh(model, **settings):
     trial = Trial(model, models.defaults(model, settings))
     state = None
     if model == "gbdt-lr":
-        state = trees.first_state(trial, SHAPE, matching(2000, 0), matching(500, 2))
+        state = learners.boosted_state(trial, SHAPE, matching(2000, 0), matching(500, 2))
     return trial, learners.build(trial, SHAPE, state)
 
 
@@ -123,7 +125,7 @@ def test_the_stored_trees_predict_as_lightgbm_does(monkeypatch):
     codes = rng.integers(0, shape.sizes, (9000, 3), np.int32)
     clicks = rng.random(9000) < (codes[:, 0] % 3 + codes[:, 1] / 20 + codes[:, 2]) / 6
     trial = Trial("gbdt-lr", models.defaults("gbdt-lr", {}) | {"trees": 20})
-    state = trees.first_state(trial, shape, (codes, clicks.astype(np.int8)), None)
+    state = learners.boosted_state(trial, shape, (codes, clicks.astype(np.int8)), None)
     expected = boosters[0].predict(codes, raw_score=True)
     assert learners.build(trial, shape, state).logits(codes) == pytest.approx(expected, abs=1e-5)
 
@@ -136,20 +138,27 @@ def test_scores_agree_with_scikit_learn_and_calibration_mends_overconfidence():
     rng = np.random.default_rng(0)
     truth = rng.normal(-2, 1, 50_000).round(1)
     clicks = (rng.random(len(truth)) < special.expit(truth)).astype(np.int8)
-    quality = metrics.quality(truth, clicks)
+    quality = judging.quality(truth, clicks)
     assert quality.auc == pytest.approx(reference.roc_auc_score(clicks, truth))
     assert quality.log_loss == pytest.approx(reference.log_loss(clicks, special.expit(truth)))
-    assert metrics.calibrate(2 * truth + 1, clicks) == pytest.approx((0.5, -0.5), abs=0.06)
-    assert metrics.quality(truth, np.zeros_like(clicks)).auc is None
+    assert logistic.calibrate(2 * truth + 1, clicks) == pytest.approx((0.5, -0.5), abs=0.06)
+    assert judging.quality(truth, np.zeros_like(clicks)).auc is None
 
 
 def test_a_blend_takes_models_that_complement_each_other_and_leaves_noise():
     rng = np.random.default_rng(0)
     each = rng.normal(size=(3, 20_000))
     clicks = (rng.random(20_000) < special.expit(each[0] + each[1])).astype(np.int8)
-    weights, _ = metrics.blend(each, clicks, 4)
+    weights = judging.blend(each, clicks, 4).weights
     assert weights == pytest.approx([1, 1, 0], abs=0.1)
-    assert np.count_nonzero(metrics.blend(each, clicks, 1)[0]) == 1
+    assert np.count_nonzero(judging.blend(each, clicks, 1).weights) == 1
+
+
+def test_the_selection_follows_the_loss_that_it_is_given():
+    truth = np.zeros(10)
+    each = np.array([[1.0] * 10, [0.0] * 9 + [5.0]])
+    assert stacking.select(each, lambda p: np.abs(p - truth).mean(), 1)[0].tolist() == [0, 1]
+    assert stacking.select(each, lambda p: np.square(p - truth).mean(), 1)[0].tolist() == [1, 0]
 
 
 def test_test_statistics_agree_with_scipy():
@@ -160,7 +169,8 @@ def test_test_statistics_agree_with_scipy():
     expected = np.array([risk.relative_risk, *risk.confidence_interval()]) - 1
     assert inference.lift((46, 69), (10_000, 10_000)) == pytest.approx(expected, rel=1e-5)
     wilson = stats.binomtest(7, 90).proportion_ci(method="wilson")
-    assert metrics.wilson(np.array(7), np.array(90)) == pytest.approx(tuple(wilson), rel=1e-5)
+    rate = inference.click_rate(90, 7)
+    assert (rate.low, rate.high) == pytest.approx(tuple(wilson), rel=1e-5)
     split = stats.chisquare([880, 120], [900, 100]).pvalue
     assert inference.split_p_value([880, 120], [9, 1]) == pytest.approx(split)
     assert inference.holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
@@ -171,10 +181,14 @@ def test_the_logistic_regression_agrees_with_scikit_learn():
     ids = (rng.integers(0, 3, (3000, 3)) * [0, 1, 1] + [0, 1, 4]).astype(np.int32)
     free = np.array([1, 0, 1, 1, 0, 1, 1], bool)
     clicks = rng.random(3000) < special.expit(rng.normal(size=7)[ids].sum(1))
-    weights, _ = inference.logistic_regression(ids, clicks, 7, free)
+    weights, errors = inference.logistic_regression(ids, clicks, free)
     x = np.eye(7)[ids].sum(1)[:, free][:, 1:]
     fit = linear_model.LogisticRegression(C=10, tol=1e-9).fit(x, clicks)
     assert weights[free] == pytest.approx([*fit.intercept_, *fit.coef_[0]], abs=1e-3)
+    p, x = fit.predict_proba(x)[:, 1], np.insert(x, 0, 1, axis=1)
+    variances = np.diag(np.linalg.inv(x.T * (p * (1 - p)) @ x))
+    assert errors[free] == pytest.approx(variances**0.5, rel=0.01)
+    assert not weights[~free].any() and not errors[~free].any()
 
 
 def test_a_split_by_time_holds_out_the_newest_rows_unless_times_are_too_coarse():

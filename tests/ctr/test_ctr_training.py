@@ -1,12 +1,17 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
 from nightmill.client import JobFailed
 from nightmill.storage import cleanup
 from nightmill.storage.errors import DataError
-from nightmill.tasks.ctr import demo, learners, preparing, searching
+from nightmill.storage.reading.sheet import from_cells
+from nightmill.tasks.ctr import demo, flows
+from nightmill.tasks.ctr.inputs import fields
+from nightmill.tasks.ctr.maths import learners
+from nightmill.tasks.ctr.steps import preparing
 from support import age_artifacts
 
 LOG = demo.impressions(4000)
@@ -54,7 +59,9 @@ def test_a_search_spends_its_budget_on_distinct_settings_and_keeps_those_given(c
     assert {row["settings"]["size"] for row in board} == {3}
 
 
-@pytest.mark.parametrize("words", [(-1, 1), ("no", "Yes"), ("否", "是"), (False, True), (0.0, 1.0)])
+@pytest.mark.parametrize(
+    "words", [(-1, 1), ("no", "Yes"), ("否", "是"), ("✗", "✓"), (False, True), (0.0, 1.0)]
+)
 def test_labels_in_any_spelling_give_the_same_model(client, words):
     spelt = LOG.assign(click=np.array(words)[LOG.click])
     assert train(client, spelt)["log_loss"] == train(client, name="clean")["log_loss"]
@@ -71,6 +78,27 @@ def test_labels_in_any_spelling_give_the_same_model(client, words):
 def test_labels_that_cannot_be_learnt_from_are_refused_with_the_cause(client, labels, message):
     with pytest.raises(JobFailed, match=message):
         train(client, LOG.assign(click=labels))
+
+
+def test_0_in_one_part_of_a_log_and_minus_1_in_another_is_refused(client, monkeypatch):
+    monkeypatch.setattr(preparing, "PART_ROWS", 2000)
+    with pytest.raises(JobFailed, match="both 0 and -1"):
+        train(client, LOG.assign(click=LOG.click - (LOG.index >= 2000) * (1 - LOG.click)))
+
+
+def test_columns_named_as_ids_are_categories_and_lists_take_any_separator(client):
+    log = LOG.assign(userId=LOG.index % 50, userid=LOG.index % 47, grid=LOG.index % 43)
+    log["interests"] = log.interests.str.replace("|", "┋")
+    uses = train(client, log)["reading"][0]["columns"]
+    assert uses["userId"] == uses["userid"] == "category"
+    assert (uses["grid"], uses["interests"]) == ("number, in buckets", "several values")
+
+
+def test_a_list_field_from_format_1_splits_cells_as_it_did():
+    stored = ["tags", "list", ["", "a", "b", "a┋b"], [], 2]
+    sheet = from_cells(pa.table({"tags": ["A┋b", "A | b"]}))
+    assert fields.Field(*stored).encode(sheet).tolist() == [[4, 1], [2, 3]]
+    assert fields.Field(*stored, list_version=2).encode(sheet).tolist() == [[2, 3], [2, 3]]
 
 
 def test_dirty_rows_and_useless_columns_are_left_out_and_counted(client):
@@ -144,10 +172,10 @@ def test_a_diverged_trial_fails_alone(client, monkeypatch):
 @pytest.mark.parametrize("model", ["ffm", "deepfm"])
 def test_shards_of_a_sorted_log_train_the_same_in_one_chunk_or_many(client, monkeypatch, model):
     monkeypatch.setattr(preparing, "PART_ROWS", 900)
-    monkeypatch.setattr(preparing, "SHARD_CELLS", 30_000)
+    monkeypatch.setattr(flows, "SHARD_CELLS", 30_000)
     log = LOG.sort_values("click")
     train(client, log, model=model, epochs=2, name="few")
-    monkeypatch.setattr(searching, "_CHUNK_MICROSECONDS", 1)
+    monkeypatch.setattr(flows, "_CHUNK_MICROSECONDS", 1)
     train(client, log, model=model, epochs=2)
     chances = predict(client).probability
     assert chances.equals(predict(client, name="few").probability)
@@ -169,6 +197,17 @@ def test_a_champion_that_trained_on_the_held_out_rows_is_not_compared_on_them(cl
     verdict = train(client, LOG[:2000].assign(extra=LOG.age % 3), ignore=["age"])["model"]
     assert not verdict["champion"]
     assert "could not be compared" in verdict["reason"]
+
+
+def test_a_model_of_another_label_neither_meets_the_champion_nor_takes_over(client):
+    train(client)
+    # A rarer event has the lower log loss, and would win.
+    log = LOG.assign(install=LOG.click * (LOG.age < 25))
+    verdict = train(client, log, label="install", ignore=["click"])["model"]
+    assert not verdict["champion"]
+    assert "not compared" in verdict["reason"]
+    assert [model["contest"] for model in client.models.list()] == [None, None]
+    assert predict(client).model_version.eq(1).all()
 
 
 @pytest.mark.parametrize("model", ["lr", "gbdt-lr", "deepfm"])

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nightmill import Sheet
-from nightmill import cells as cell_rules
-from nightmill.tasks.ctr.fields import NOTHING, Field
+from nightmill import Sheet, cells
+from nightmill.tasks.ctr.inputs.fields import NOTHING, Field
 
 _WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 
@@ -37,10 +36,9 @@ def names(field: Field, sheet: Sheet) -> list[str]:
         return ["(missing)", *map(" to ".join, ends)]
     if field.form == "list":
         return ["(other)", "(without it)", *field.values[1:]]
-    rows, cells = sheet.distinct(field.column)
-    spellings = {
-        cell_rules.spelling(cells[at]): cells[at] for at in np.bincount(rows).argsort(kind="stable")
-    }
+    rows, typed = sheet.distinct(field.column)
+    rarest_first = np.bincount(rows).argsort(kind="stable")
+    spellings = {cells.spelling(typed[at]): typed[at] for at in rarest_first}
     return ["(other)", *(spellings[value] or "(blank)" for value in field.values)]
 
 
@@ -48,16 +46,9 @@ def reference(field: Field, level_names: list[str], impressions: NDArray[Any]) -
     """The code that odds are measured against: "no" in a yes/no factor, else the commonest."""
     if field.form == "list":
         return NOTHING
-    words = [cell_rules.spelling(name) for name in level_names]
+    words = [cells.spelling(name) for name in level_names]
     answers = [word for word in words if word[0] != "("]
-    meanings = {cell_rules.yes_or_no(word): word for word in answers}
+    meanings = {cells.yes_or_no(word): word for word in answers}
     if len(answers) == 2 and meanings.keys() == {True, False}:
         return words.index(meanings[False])
     return 1 + int(impressions[1:].argmax())
-
-
-def strength(weights: NDArray[Any], errors: NDArray[Any], impressions: NDArray[Any]) -> float:
-    """The standard deviation of a factor's log odds, each shrunk by its standard error."""
-    shrunk = np.sign(weights) * np.sqrt(np.maximum(weights**2 - 2 * errors**2, 0))
-    centre = np.average(shrunk, weights=impressions)
-    return float(np.sqrt(np.average((shrunk - centre) ** 2, weights=impressions)))

@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from nightmill.tasks.ctr.kernels import Clicks, Floats, Ints
-from nightmill.tasks.ctr.networks import NETWORKS
+from nightmill.tasks.ctr.maths.arrays import Arrays, Clicks, Floats, Ints
+from nightmill.tasks.ctr.maths.networks import DEEP_MODELS
 from nightmill.tasks.ctr.records import Shape, Trial
 from nightmill.tasks.learning import training
-from nightmill.tasks.learning.training import Arrays
 
-_SCORING_ROWS = 2048
+_SCORING_ROWS = 2048  # bounds the memory of the activations
 
 
 class Deep:
@@ -20,7 +19,7 @@ class Deep:
         """`state` is its own or, for a new FNN, an FM's."""
         torch.manual_seed(trial.seed)
         self._trial, self._device = trial, training.best_device()
-        self.network = NETWORKS[trial.model](shape, trial.settings)
+        self.network = DEEP_MODELS[trial.model](shape, trial.settings)
         self._checkpoint = None
         if state and "table_vectors" in state:
             start = np.column_stack([state["table_vectors"], state["table_weights"]])

@@ -10,17 +10,19 @@ import safetensors.numpy
 
 from nightmill import Artifact, Hashes, artifacts
 
+MAX_ROWS = 30_000_000  # in a log or remembered: one chunk holds an identity for each
+
 
 def extend(chain: Artifact | None, rows: Hashes) -> Artifact:
     return artifacts().put_json({"rows": artifacts().put_arrays({"rows": rows}), "before": chain})
 
 
-def newest(chain: Artifact | None, most: int) -> Hashes:
+def newest(chain: Artifact | None) -> Hashes:
     found = [np.empty(0, np.uint64)]
-    while chain and sum(map(len, found)) < most:
+    while chain and sum(map(len, found)) < MAX_ROWS:
         stored = artifacts().get_bytes(chain)
         link = json.loads(stored) if stored.startswith(b'{"rows"') else None
         arrays = artifacts().get_arrays(link["rows"]) if link else safetensors.numpy.load(stored)
         found.append(arrays["rows"])
         chain = link and link["before"]
-    return np.concatenate(found[::-1])[-most:]
+    return np.concatenate(found[::-1])[-MAX_ROWS:]

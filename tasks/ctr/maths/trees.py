@@ -3,19 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from nightmill.tasks.ctr import kernels, learners
-from nightmill.tasks.ctr.kernels import Ints
-from nightmill.tasks.ctr.learners import Arrays, Rows
+from nightmill.tasks.ctr.maths.arrays import Arrays, Impressions, Ints
 from nightmill.tasks.ctr.records import Shape, Trial
 
-_MAX_ROWS = 200_000
+_MAX_ROWS = 200_000  # these four bound the time that growing the trees takes
 _MAX_TREES = 500
 _MAX_CATEGORIES = 100  # the commonest of a field
 _MAX_LIST_VALUES = 30
-_CODES = 256
+_CODES = 256  # an input is one byte
 
 
-class _Inputs:
+class TreeInputs:
     """A single value is one column of codes, and a list is one indicator for each common value."""
 
     def __init__(self, plan: NDArray[np.int64]) -> None:
@@ -37,12 +35,14 @@ class _Inputs:
         return np.hstack([singles * (singles < self._limits), *lists]).astype(np.uint8, "C")
 
 
-def first_state(trial: Trial, shape: Shape, training: Rows, validation: Rows | None) -> Arrays:
-    """Grows the trees. The LR starts from their leaf values."""
+def grow(
+    trial: Trial, shape: Shape, training: Impressions, validation: Impressions | None
+) -> tuple[Arrays, list[float]]:
+    """The trees, and their leaves' values."""
     import lightgbm
 
     plan = np.array([shape.sizes, shape.slots, shape.ordered], np.int64)
-    inputs, settings = _Inputs(plan), trial.settings
+    inputs, settings = TreeInputs(plan), trial.settings
     parameters = {
         "objective": "binary",
         "learning_rate": settings["shrinkage"],
@@ -68,11 +68,7 @@ def first_state(trial: Trial, shape: Shape, training: Rows, validation: Rows | N
         callbacks=[lightgbm.early_stopping(30, verbose=False)] if validation else None,
     )
     forest, values = _as_arrays(booster.model_to_string())
-    state = learners.first_state(trial, shape, len(values))
-    state["bias"][0], state["table_weights"][-len(values) :] = 0, values
-    # The trees have fitted these rows already, so their leaves take far smaller steps.
-    state["table_weights_squares"][-len(values) :] = 400
-    return state | forest | {"plan": plan}
+    return forest | {"plan": plan}, values
 
 
 def _as_arrays(model: str) -> tuple[Arrays, list[float]]:
@@ -108,14 +104,3 @@ def _as_arrays(model: str) -> tuple[Arrays, list[float]]:
         "masks": np.frombuffer(masks, np.uint8).reshape(-1, _CODES // 8),
     }
     return forest, values
-
-
-class Forest:
-    def __init__(self, state: Arrays) -> None:
-        self._inputs = _Inputs(state["plan"])
-        self._arrays = state["roots"], state["nodes"], state["masks"]
-        self.trees = len(state["roots"])
-
-    def leaves(self, codes: Ints) -> Ints:
-        """(row, tree): the leaf's number among all leaves."""
-        return kernels.leaves(self._inputs.of(codes), *self._arrays)

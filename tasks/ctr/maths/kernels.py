@@ -1,7 +1,6 @@
 """The shallow models, a row at a time. Each gives the rows' logits and, given clicks, learns.
 
-Learning is Adagrad with one sum of squared gradients for each row of a table, so a step touches
-only the values in the impression. `bias` holds the bias and its sum of squares.
+A step touches only the values in the impression. `bias` holds the bias and its sum of squares.
 """
 
 from collections.abc import Callable
@@ -13,9 +12,10 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
-Ints = NDArray[np.int32]
-Clicks = NDArray[np.int8]  # empty when only scoring
+from nightmill.tasks.ctr.maths.arrays import Clicks, Floats, Ints
+from nightmill.tasks.learning import adagrad
+
+State = tuple[Floats, ...]
 F = TypeVar("F", bound=Callable[..., Any])
 f32 = np.float32
 index = np.uint64  # unsigned, which spares numba its check for negative indices
@@ -55,27 +55,19 @@ def _sigmoid(z: Any) -> Any:
 
 
 @inlined
-def _pace(rate: Any, squares: Any) -> Any:
-    return f32(rate) / np.sqrt(f32(1) + squares)
-
-
-@inlined
 def _nudge(weights: Floats, squares: Floats, at: Any, error: Any, rate: Any, l2: Any) -> None:
     gradient = error + f32(l2) * weights[at]
-    squares[at] += gradient * gradient
-    weights[at] -= _pace(rate, squares[at]) * gradient
+    weights[at] -= adagrad.pace(squares, at, gradient * gradient, rate) * gradient
 
 
 @inlined
 def _nudge_bias(bias: Floats, error: Any, rate: Any) -> None:
-    bias[1] += error * error
-    bias[0] -= _pace(rate, bias[1]) * error
+    bias[0] -= adagrad.pace(bias, 1, error * error, rate) * error
 
 
 @compiled
-def linear(
-    ids: Ints, clicks: Clicks, rate: float, l2: float, bias: Floats, w: Floats, squares: Floats
-) -> Floats:
+def linear(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) -> Floats:
+    bias, w, squares = state
     logits = np.empty(len(ids), f32)
     for row in range(len(ids)):
         z = bias[0]
@@ -112,18 +104,9 @@ def with_pairs(codes: Ints, offsets: Ints, first: int, buckets: int) -> Ints:
 
 
 @compiled
-def factorised(
-    ids: Ints,
-    clicks: Clicks,
-    rate: float,
-    l2: float,
-    bias: Floats,
-    w: Floats,
-    squares: Floats,
-    v: Floats,  # (id, factor)
-    v_squares: Floats,
-) -> Floats:
+def factorised(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) -> Floats:
     """Rendle's factorisation machine."""
+    bias, w, squares, v, v_squares = state  # v is (id, factor)
     logits = np.empty(len(ids), f32)
     size = v.shape[1]
     total = np.empty(size, f32)
@@ -150,8 +133,7 @@ def factorised(
                 _fetch_next(ids, row, slot, squares)
                 _fetch_next(ids, row, slot, w)
                 _nudge(w, squares, at, error, rate, l2)
-                v_squares[at] += error * error * whole / f32(size)
-                pace = _pace(rate, v_squares[at])
+                pace = adagrad.pace(v_squares, at, error * error * whole / f32(size), rate)
                 keep, pull = f32(1) + pace * (error - f32(l2)), pace * error
                 for k in range(size):
                     v[at, k] = keep * v[at, k] - pull * total[k]
@@ -159,18 +141,9 @@ def factorised(
 
 
 @compiled
-def field_aware(
-    ids: Ints,
-    clicks: Clicks,
-    rate: float,
-    l2: float,
-    bias: Floats,
-    w: Floats,
-    squares: Floats,
-    v: Floats,  # (id, block × other slot × 4 factors)
-    v_squares: Floats,
-) -> Floats:
+def field_aware(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) -> Floats:
     """Juan and others' field-aware FM."""
+    bias, w, squares, v, v_squares = state  # v is (id, block × other slot × 4 factors)
     logits = np.empty(len(ids), f32)
     slots, width = ids.shape[1], v.shape[1]
     # Each weight's partner is copied to the same place in `partners`, four floats in one move,
@@ -205,8 +178,7 @@ def field_aware(
                 _fetch_next(ids, row, a, squares)
                 _fetch_next(ids, row, a, w)
                 _nudge(w, squares, at, error, rate, l2)
-                v_squares[at] += error * error * strengths[a] * f32(slots)
-                pace = _pace(rate, v_squares[at])
+                pace = adagrad.pace(v_squares, at, error * error * strengths[a] * f32(slots), rate)
                 keep, pull = f32(1) - pace * f32(l2), pace * error
                 for k in range(width):
                     v[at, k] = keep * v[at, k] - pull * partners[a, k]
@@ -214,16 +186,9 @@ def field_aware(
 
 
 @compiled
-def mixture(
-    ids: Ints,
-    clicks: Clicks,
-    rate: float,
-    l2: float,
-    bias: Floats,
-    v: Floats,  # (id, each region's gate weight, then each region's LR weight)
-    v_squares: Floats,
-) -> Floats:
+def mixture(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) -> Floats:
     """Gai and others' piece-wise linear model: the sum of softmax(gates) × sigmoid(LRs)."""
+    bias, v, v_squares = state  # v is (id, each region's gate weight, then each one's LR weight)
     logits = np.empty(len(ids), f32)
     regions = v.shape[1] // 2
     sums, gradient = np.empty(2 * regions, f32), np.empty(2 * regions, f32)
@@ -248,8 +213,7 @@ def mixture(
                 strength += gradient[k] ** 2 + gradient[regions + k] ** 2
             for slot in range(ids.shape[1]):
                 at = index(ids[row, slot])
-                v_squares[at] += strength
-                pace = _pace(rate, v_squares[at])
+                pace = adagrad.pace(v_squares, at, strength, rate)
                 for k in range(2 * regions):
                     v[at, k] -= pace * (gradient[k] + f32(l2) * v[at, k])
     return logits

@@ -1,6 +1,5 @@
 """Turns a log's columns into fields of small integer codes. Fitted on training rows only."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -10,17 +9,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from nightmill import Artifact, Artifacts, Sheet
-from nightmill import cells as cell_rules
-from nightmill.tasks.ctr.columns import clock_hours, items, seconds
+from nightmill import Artifact, Artifacts, Sheet, cells
+from nightmill.tasks.ctr.inputs.columns import clock_hours, seconds
 from nightmill.tasks.ctr.records import Columns, Kind
-from nightmill.tasks.learning.features import UNKNOWN, vocabulary, word_counts
+from nightmill.tasks.learning import features
+from nightmill.tasks.learning.features import UNKNOWN
 
-Codes = NDArray[np.int32]
 Times = dict[str, NDArray[np.float64]]
 Form = Literal["category", "list", "text", "number", "date", "hour", "weekday", "clock"]
 NOTHING = 1  # fills the slots that a short list leaves over
-MAX_SLOTS = 12
+MAX_SLOTS = 12  # a model's time grows with the slots, and that of FFM with their square
+MAX_VALUES = 1_000_000  # at 16 factors each, a third of the weights that a trial may have
+_LEAST_KNOWN = (
+    0.02  # where fewer cells hold a value that repeats, there is next to nothing to learn
+)
 _DAY = 86_400
 _USES = {
     "clock": "hour",
@@ -38,6 +40,13 @@ class Limits:
     most_unbucketed: int  # a number column of so few values keeps them apart
     for_people: bool = False  # no free text, and not both a column's buckets and its values
 
+    @classmethod
+    def for_training(cls, rows: int, min_count: int | None) -> "Limits":
+        """Rules of thumb: more rows afford finer buckets, and a higher bar for a value."""
+        buckets = max(4, round(rows**0.3))  # near the cube root, as for a histogram
+        most_unbucketed = max(buckets, 12)  # months and ratings stay as they are
+        return cls(min_count or min(max(rows // 1000, 2), 5), MAX_VALUES, buckets, most_unbucketed)
+
 
 @dataclass(frozen=True)
 class Field:
@@ -48,6 +57,7 @@ class Field:
     values: list[str] = field(default_factory=list)
     edges: list[float] = field(default_factory=list)  # each bucket's least value
     slots: int = 1
+    list_version: int = 1  # of `cells.items`; fields that were stored without it used the first
 
     @property
     def size(self) -> int:
@@ -55,7 +65,7 @@ class Field:
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {value: code for code, value in enumerate(self.values, 1)}
+        return features.numbered(self.values)
 
     @cached_property
     def _bounds(self) -> NDArray[np.float64]:
@@ -63,8 +73,13 @@ class Field:
 
     def _words(self, cell: str) -> list[str]:
         if self.form == "category":
-            return [cell_rules.spelling(cell)]
-        return cell_rules.tokens(cell) if self.form == "text" else items(cell)
+            return [cells.spelling(cell)]
+        if self.form == "text":
+            return cells.tokens(cell)
+        items = cells.items(cell, version=self.list_version)
+        if self.list_version == 1:  # which spells them itself
+            return items
+        return list(dict.fromkeys(filter(None, map(cells.spelling, items))))
 
     def quantities(self, sheet: Sheet, read: Times | None = None) -> NDArray[np.float64]:
         """`read` keeps a time column that the hour has read for the weekday."""
@@ -80,25 +95,17 @@ class Field:
             return times % _DAY // 3600
         return (times // _DAY + 3) % 7 if self.form == "weekday" else times  # 0 is Monday
 
-    def counts(self, sheet: Sheet) -> Counter[str]:
-        return word_counts(sheet, self.column, self._words)
-
     def encode(self, sheet: Sheet, read: Times | None = None) -> NDArray[Any]:
         """(row, slot)"""
         if self.edges:
             values = self.quantities(sheet, read)
             buckets = self._bounds.searchsorted(values, "right")
             return np.where(np.isnan(values), UNKNOWN, buckets)[:, None]
-        rows, cells = sheet.distinct(self.column)
-        code_of = self._codes.get
         if self.form == "category":
-            codes = np.array(
-                [code_of(cell_rules.spelling(cell), UNKNOWN) for cell in cells], np.int32
-            )[rows]
-            unseen = len(codes) - int(np.count_nonzero(codes))
-            sheet.reading.count_cells(self.column, "rare or unseen", unseen)
-            return codes[:, None]
-        lists = [sorted({code_of(word, UNKNOWN) for word in self._words(cell)}) for cell in cells]
+            return features.category_codes(sheet, self.column, self._codes)[:, None]
+        rows, distinct = sheet.distinct(self.column)
+        code_of = self._codes.get
+        lists = [sorted({code_of(one, UNKNOWN) for one in self._words(cell)}) for cell in distinct]
         too_long = int(np.array([len(one) > self.slots for one in lists])[rows].sum())
         sheet.reading.count_cells(self.column, f"cut to {self.slots} values", too_long)
         padding = [NOTHING] * self.slots
@@ -108,19 +115,21 @@ class Field:
         """With the values that have become common enough, after those that it has."""
         if self.edges:
             return self
-        new = {word: n for word, n in self.counts(sheet).items() if word not in self._codes}
+        counts = features.word_counts(sheet, self.column, self._words)
+        new = {word: n for word, n in counts.items() if word not in self._codes}
         room = max(limits.most_values - len(self.values), 0)
-        return replace(self, values=self.values + vocabulary(new, limits.min_count, room))
+        return replace(self, values=self.values + features.vocabulary(new, limits.min_count, room))
 
 
-def encode(fields: list[Field], sheet: Sheet) -> Codes:
+def encode(fields: list[Field], sheet: Sheet) -> NDArray[np.int32]:
     """(row, slot)"""
     read: Times = {}
     return np.concatenate([one.encode(sheet, read) for one in fields], axis=1, dtype=np.int32)
 
 
 def save(fields: list[Field], store: Artifacts) -> Artifact:
-    return store.put_json([[f.column, f.form, f.values, f.edges, f.slots] for f in fields])
+    rows = [[f.column, f.form, f.values, f.edges, f.slots, f.list_version] for f in fields]
+    return store.put_json(rows)
 
 
 @lru_cache(maxsize=2)
@@ -141,6 +150,8 @@ def _are_codes(known: NDArray[np.float64]) -> bool:
     """Neighbouring amounts are about equally common. Neighbouring codes are not."""
     counts = np.unique(known, return_counts=True)[1]
     pairs = counts[1:] + counts[:-1]
+    # By chance alone, two counts that add up to 20 differ by 0.18 of that on average. The bar is
+    # about twice as high, and ten pairs keep one odd value from reaching it.
     gaps = (np.abs(np.diff(counts)) / pairs)[pairs >= 20]
     return len(gaps) >= 10 and gaps.mean() > 0.4
 
@@ -149,7 +160,7 @@ def _candidates(sheet: Sheet, name: str, kind: Kind, limits: Limits) -> Iterator
     if kind == "category":
         yield Field(name, kind).extended(sheet, limits)
     elif kind == "list" or kind == "text":
-        blank = Field(name, kind, [""])
+        blank = Field(name, kind, [""], list_version=2)
         longest = max(len(blank._words(cell)) for cell in sheet.distinct(name)[1])
         yield replace(blank, slots=min(max(longest, 1), MAX_SLOTS)).extended(sheet, limits)
     elif kind == "clock":
@@ -157,14 +168,14 @@ def _candidates(sheet: Sheet, name: str, kind: Kind, limits: Limits) -> Iterator
     elif kind == "time":
         yield Field(name, "hour", edges=list(range(24)))
         times = seconds(sheet, name)
-        if np.fmax.reduce(times) - np.fmin.reduce(times) >= 6 * _DAY:
+        if np.fmax.reduce(times) - np.fmin.reduce(times) >= 6 * _DAY:  # every weekday has come
             yield Field(name, "weekday", edges=list(range(7)))
     else:
         values = Field(name, kind).quantities(sheet)
         known = values[~np.isnan(values)]
         is_whole = kind == "number" and bool((known % 1 == 0).all())
         if is_whole and len(known) > 20 and (np.diff(known) > 0).all():
-            return  # a row counter
+            return  # a row counter with gaps: so many amounts never rise in order by chance
         are_codes = is_whole and len(np.unique(known)) > limits.most_unbucketed
         are_codes = are_codes and _are_codes(known)
         if not (are_codes and limits.for_people):
@@ -188,7 +199,7 @@ def fit(sheet: Sheet, log: Columns, limits: Limits) -> tuple[list[Field], dict[s
         for one in _candidates(sheet, name, kind, limits):
             codes = one.encode(sheet)
             groups = pd.factorize(codes.ravel())[0]
-            if one.values and np.count_nonzero(codes) < 0.02 * codes.size:
+            if one.values and np.count_nonzero(codes) < _LEAST_KNOWN * codes.size:
                 continue
             if (codes == codes[0]).all():
                 why = "constant" if one.size > 1 else "an id"

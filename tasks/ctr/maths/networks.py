@@ -10,12 +10,12 @@ from torch.nn import functional
 
 from nightmill.tasks.ctr.records import Settings, Shape
 
-_CROSSES = 64
-_CROSS_BUCKETS = 2**18
+_CROSSES = 64  # pairs grow with the square of the fields, and each costs a look-up
+_CROSS_BUCKETS = 2**18  # a megabyte of weights, which stays in the cache
 
 
-class Table(nn.Module):
-    """Embeddings that learn by Adagrad as their gradient arrives, touching only the rows used.
+class Embeddings(nn.Module):
+    """A table that learns by Adagrad as their gradient arrives, touching only the rows used.
 
     An optimiser would sweep the whole table at each step, which dominates with a million values.
     """
@@ -60,8 +60,8 @@ class Perceptron(nn.Module):
     def _mask(self, like: Tensor) -> Tensor:
         count = like.numel()
         if self._pool is None or len(self._pool) < 2 * count:
-            dice = torch.Generator().manual_seed(0)
-            kept = torch.rand(2 * count, generator=dice) >= self._dropout
+            rng = torch.Generator().manual_seed(0)
+            kept = torch.rand(2 * count, generator=rng) >= self._dropout
             self._pool = (kept / (1 - self._dropout)).to(like)
         start = int(torch.randint(count, ()))
         return self._pool[start : start + count].view_as(like)
@@ -75,7 +75,7 @@ class Perceptron(nn.Module):
         return logits
 
 
-class Network(nn.Module, ABC):
+class DeepModel(nn.Module, ABC):
     """One table holds each value's embedding and, in its last column, its linear weight."""
 
     offsets: Tensor
@@ -85,7 +85,7 @@ class Network(nn.Module, ABC):
     def __init__(self, shape: Shape, settings: Settings) -> None:
         super().__init__()
         self.fields, self.size = len(shape.sizes), int(settings["size"])
-        self.table = Table(sum(shape.sizes), self.size + 1, self.spread, settings)
+        self.table = Embeddings(sum(shape.sizes), self.size + 1, self.spread, settings)
         self.bias = nn.Parameter(torch.tensor(math.log(shape.click_rate / (1 - shape.click_rate))))
         slots = torch.tensor(shape.slots)
         pooling = torch.eye(self.fields).repeat_interleave(slots, dim=1) / slots[:, None].sqrt()
@@ -107,7 +107,7 @@ class Network(nn.Module, ABC):
         return self.logits(rows, codes) + self.bias
 
 
-class FNN(Network):
+class FNN(DeepModel):
     """Zhang and others, 2016: a perceptron over the weights and factors of a trained FM."""
 
     def add_layers(self, shape: Shape, settings: Settings) -> None:
@@ -117,7 +117,7 @@ class FNN(Network):
         return self.deep.forward(rows.flatten(1))
 
 
-class DeepFM(Network):
+class DeepFM(DeepModel):
     """Guo and others, 2017: an FM and a perceptron on the same embeddings."""
 
     def add_layers(self, shape: Shape, settings: Settings) -> None:
@@ -131,7 +131,7 @@ class DeepFM(Network):
         return fm + self.deep.forward(flat)
 
 
-class WideAndDeep(Network):
+class WideAndDeep(DeepModel):
     """Cheng and others, 2016: a linear model with crossed columns beside a perceptron."""
 
     crossed: Tensor
@@ -140,7 +140,7 @@ class WideAndDeep(Network):
         self.deep = Perceptron(self.fields * self.size, settings)
         # Many crosses move with each row, so each takes smaller steps.
         slower = settings | {"table_rate": settings["table_rate"] / 8}
-        self.crosses = Table(_CROSS_BUCKETS, 1, 0, slower)
+        self.crosses = Embeddings(_CROSS_BUCKETS, 1, 0, slower)
         firsts = [sum(shape.slots[:field]) for field in range(self.fields)]
 
         def rank(pair: tuple[int, int]) -> tuple[bool, int]:
@@ -161,7 +161,7 @@ class WideAndDeep(Network):
         return wide + self.deep.forward(vectors.flatten(1))
 
 
-class InnerPNN(Network):
+class InnerPNN(DeepModel):
     """Qu and others, 2016: a perceptron over the embeddings and each pair's inner product."""
 
     pairs: Tensor
@@ -178,7 +178,7 @@ class InnerPNN(Network):
         return self.deep.forward(torch.cat([vectors.flatten(1), products], 1))
 
 
-class OuterPNN(Network):
+class OuterPNN(DeepModel):
     """The same paper's outer products, superposed: that of the embeddings' sum with itself."""
 
     def add_layers(self, shape: Shape, settings: Settings) -> None:
@@ -198,7 +198,7 @@ def k_max(x: Tensor, k: int) -> Tensor:
     return x.gather(-1, places)
 
 
-class CCPM(Network):
+class CCPM(DeepModel):
     """Liu and others, 2015: wide convolutions across the fields, with flexible k-max pooling."""
 
     spread = 0.1
@@ -221,7 +221,7 @@ class CCPM(Network):
         return self.deep.forward(x.reshape(len(rows), -1))
 
 
-NETWORKS: dict[str, type[Network]] = {
+DEEP_MODELS: dict[str, type[DeepModel]] = {
     "fnn": FNN,
     "ccpm": CCPM,
     "ipnn": InnerPNN,

@@ -1,13 +1,7 @@
 """The twelve models: their names, the settings that a search may try, and what they cost."""
 
-from typing import Literal
-
 from nightmill.tasks.ctr.records import Settings, Shape, Trial
 
-Name = Literal[
-    "auto", "lr", "poly2", "fm", "ffm", "fnn", "ccpm", "ipnn", "opnn", "wide-deep", "deepfm",
-    "gbdt-lr", "mlr",
-]  # fmt: skip
 Space = dict[str, tuple[float, ...]]
 DEEP = ("fnn", "ccpm", "ipnn", "opnn", "wide-deep", "deepfm")
 MAX_WEIGHTS = 50_000_000  # with its checkpoints, a larger table would pass 2 GB

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from nightmill import Hashes, fold_of, identities
 from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE
 
-MAX_HELD_OUT = 100_000
-_LONG_WINDOW = 16
+MAX_HELD_OUT = 100_000  # enough to rank trials, and every epoch scores them all
+_LONG_WINDOW = 16  # so many rows of even four values each differ in billions of ways
 
 
 def repeats(ids: Hashes, clicks: NDArray[np.int8]) -> NDArray[np.bool_]:

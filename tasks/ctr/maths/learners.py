@@ -6,20 +6,19 @@ field, and those named `…squares` are Adagrad's sums.
 
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nightmill.tasks.ctr import kernels
-from nightmill.tasks.ctr.kernels import Clicks, Floats, Ints
-from nightmill.tasks.ctr.models import DEEP
+from nightmill.tasks.ctr.maths import trees
+from nightmill.tasks.ctr.maths.arrays import Arrays, Clicks, Floats, Impressions, Ints
+from nightmill.tasks.ctr.maths.models import DEEP
 from nightmill.tasks.ctr.records import Shape, Trial
 
-Arrays = dict[str, NDArray[Any]]
-Rows = tuple[Ints, Clicks]
-_BLOCK_CELLS = 4_000_000
-_SCORING = np.empty(0, np.int8)
+_BLOCK_CELLS = 4_000_000  # bounds the memory of the inputs made from the codes
+_NO_CLICKS = np.empty(0, np.int8)  # with which a kernel scores and does not learn
+_LINEAR = ("table_weights", "table_weights_squares")
+_VECTORS = ("table_vectors", "table_vectors_squares")
 
 
 class Learner(Protocol):
@@ -33,9 +32,9 @@ class Learner(Protocol):
 
 
 def build(trial: Trial, shape: Shape, state: Arrays | None = None) -> Learner:
-    """`gbdt-lr` needs a state: see `trees.first_state`."""
+    """`gbdt-lr` needs a state: see `boosted_state`."""
     if trial.model in DEEP:
-        from nightmill.tasks.ctr.deep import Deep
+        from nightmill.tasks.ctr.maths.deep import Deep  # torch
 
         return Deep(trial, shape, state)
     return Shallow(trial, shape, state or first_state(trial, shape))
@@ -58,23 +57,28 @@ def first_state(trial: Trial, shape: Shape, extra_ids: int = 0) -> Arrays:
     return state
 
 
-_LINEAR = ("table_weights", "table_weights_squares")
-_VECTORS = ("table_vectors", "table_vectors_squares")
-_KERNELS: dict[str, tuple[Callable[..., Floats], tuple[str, ...]]] = {
-    "fm": (kernels.factorised, _LINEAR + _VECTORS),
-    "ffm": (kernels.field_aware, _LINEAR + _VECTORS),
-    "mlr": (kernels.mixture, _VECTORS),
-}
+def boosted_state(
+    trial: Trial, shape: Shape, training: Impressions, validation: Impressions | None
+) -> Arrays:
+    """Grows GBDT-LR's trees. Its LR starts from their leaves' values."""
+    forest, values = trees.grow(trial, shape, training, validation)
+    state = first_state(trial, shape, len(values))
+    state["bias"][0], state["table_weights"][-len(values) :] = 0, values
+    # The trees have fitted these rows already, so their leaves take far smaller steps.
+    state["table_weights_squares"][-len(values) :] = 400
+    return state | forest
 
 
 class Shallow:
     """Poly2 and GBDT-LR are LR over more inputs: pairs of values, and the trees' leaves."""
 
     def __init__(self, trial: Trial, shape: Shape, state: Arrays) -> None:
-        self._state = state
-        self._kernel, names = _KERNELS.get(trial.model, (kernels.linear, _LINEAR))
-        self._arguments = [float(trial.settings["rate"]), float(trial.settings["l2"])]
-        self._tables = [state[name] for name in ("bias", *names)]
+        from nightmill.tasks.ctr.maths import kernels  # numba
+
+        by_model = {"fm": kernels.factorised, "ffm": kernels.field_aware, "mlr": kernels.mixture}
+        self._state, self._kernel = state, by_model.get(trial.model, kernels.linear)
+        tables = tuple(state[name] for name in ("bias", *_LINEAR, *_VECTORS) if name in state)
+        self._arguments = float(trial.settings["rate"]), float(trial.settings["l2"]), tables
         offsets, first = np.array(shape.offsets, np.int32), sum(shape.sizes)
         self._inputs: Callable[[Ints], Ints] = lambda codes: codes + offsets
         width = len(offsets)
@@ -82,27 +86,24 @@ class Shallow:
             buckets, width = len(state["table_weights"]) - first, width * (width + 1) // 2
             self._inputs = lambda codes: kernels.with_pairs(codes, offsets, first, buckets)
         elif trial.model == "gbdt-lr":
-            from nightmill.tasks.ctr.trees import Forest
-
-            forest = Forest(state)
-            width += forest.trees
-            self._inputs = lambda codes: np.hstack([codes + offsets, forest.leaves(codes) + first])
+            inputs = trees.TreeInputs(state["plan"])
+            forest = state["roots"], state["nodes"], state["masks"]
+            width += len(state["roots"])
+            self._inputs = lambda codes: np.hstack(
+                [codes + offsets, kernels.leaves(inputs.of(codes), *forest) + first]
+            )
         self._block = max(_BLOCK_CELLS // width, 1)
 
     def _pass(self, codes: Ints, clicks: Clicks) -> Floats:
         blocks = (slice(start, start + self._block) for start in range(0, len(codes), self._block))
-        return np.concatenate(
-            [
-                self._kernel(self._inputs(codes[at]), clicks[at], *self._arguments, *self._tables)
-                for at in blocks
-            ]
-        )
+        logits = [self._kernel(self._inputs(codes[b]), clicks[b], *self._arguments) for b in blocks]
+        return np.concatenate(logits)
 
     def learn(self, codes: Ints, clicks: Clicks) -> None:
         self._pass(codes, clicks)
 
     def logits(self, codes: Ints) -> Floats:
-        return self._pass(codes, _SCORING)
+        return self._pass(codes, _NO_CLICKS)
 
     def state(self) -> Arrays:
         return {name: values.copy() for name, values in self._state.items()}

@@ -1,0 +1,1 @@
+"""The click models and their statistics, as plain functions over arrays."""
