@@ -18,7 +18,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.harness import Mill, Row, best_time, real_file, scratch_mill, speed
-from nightmill.tasks.films import grades, neighbours
+from nightmill.tasks.films.maths import grades, neighbours, neighbours_torch
 
 COLUMNS = ("--id", "id", "--text", "synopsis")
 
@@ -102,7 +102,8 @@ def all_pairs() -> Iterator[Row]:
     found = {}
 
     def ours(int8: bool) -> None:
-        found["ours"] = neighbours.tile(block, block, 3, grades.scale_for(32), int8)[0].films[:2]
+        tile = neighbours_torch.int8_tile if int8 else neighbours.tile
+        found["ours"] = tile(block, block, 3, grades.scale_for(32))[0].films[:2]
 
     def theirs() -> None:
         centred = vectors - vectors.mean(axis=1, keepdims=True)

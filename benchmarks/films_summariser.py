@@ -12,8 +12,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
 from benchmarks.films_similar import douban, neighbours_of, quality, shown
 from benchmarks.harness import Row, real_file, scratch_mill
-from nightmill.tasks.films import rouge, seq2seq, text
-from nightmill.tasks.films.corpus_steps import numbered
+from nightmill.tasks.films.inputs import text
+from nightmill.tasks.films.maths import rouge, seq2seq, terms
 from nightmill.tasks.learning import training
 
 
@@ -52,7 +52,8 @@ class PerStep(nn.Module):
         return [row[: [*row, text.EOS].index(text.EOS)] for row in rows]
 
 
-def shuffled_batches(ids, size, rng):
+def shuffled_batches(pairs, size, rng):
+    ids = pairs.split()
     order = rng.permutation(len(ids) // 2) * 2
     groups = np.split(order, range(size, len(order), size))
     return [([ids[at] for at in rows], [ids[at + 1] for at in rows]) for rows in groups]
@@ -80,7 +81,8 @@ def throughput() -> Iterator[Row]:
     rng, odds = np.random.default_rng(0), 1 / np.arange(1, 19_997)
     lengths = rng.integers((10, 4), (55, 21), (8000, 2)).ravel()
     words = 4 + rng.choice(len(odds), lengths.sum(), p=odds / odds.sum()).astype(np.int32)
-    ids, shape = np.split(words, np.cumsum(lengths)[:-1]), (20_000, 300, 256)
+    ids = terms.Terms(np.arange(20_000, dtype=np.uint64), words, np.cumsum([0, *lengths]))
+    shape = (20_000, 300, 256)
     peer = fit(PerStep, shape, ids, 1, most_batches=7)[1]
     for name, bfloat16, target in ("bfloat16", True, 7), ("float32", False, 4):
         if training.has_fast_bfloat16() or not bfloat16:
@@ -108,11 +110,11 @@ def csl(name: str) -> list[list[str]]:
 
 def summaries() -> Row:
     taught, test = csl("csl_train.tsv"), csl("csl_dev.tsv")
-    words = text.vocabulary_of(Counter(word for one in taught for word in one), 20_000)
+    words = text.known_words(Counter(word for one in taught for word in one), 20_000)
     scores = []
     for kind, bfloat16 in (seq2seq.Summariser, training.has_fast_bfloat16()), (PerStep, False):
-        model = fit(kind, (len(words), 300, 128), numbered(taught, words), 3, bfloat16)[0]
-        written = model.summarise(numbered(test[0::2], words))
+        model = fit(kind, (len(words), 300, 128), terms.of_words(taught, words), 3, bfloat16)[0]
+        written = model.summarise(terms.of_words(test[0::2], words).split())
         written = [text.join([words[word] for word in one]) for one in written]
         scores.append(rouge.rouge(written, list(map(text.join, test[1::2])))["ROUGE-L"])
     ours, peer = scores

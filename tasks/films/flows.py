@@ -1,153 +1,196 @@
-"""The stretches of flow that the two jobs are made of."""
+"""Training the summariser; and describing films and finding their neighbours."""
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
-from nightmill import Artifact, Model, gather, progress
-from nightmill.tasks.films import lstm_steps, neighbour_steps, steps
-from nightmill.tasks.films.grades import Scale
-from nightmill.tasks.films.lstm_steps import Network, Schooling, Turn
+from nightmill import Artifact, DataError, NewModel, Outcome, Rows, Table, gather, progress
+from nightmill.tasks.films import reports
+from nightmill.tasks.films.inputs.catalogue import require_two
+from nightmill.tasks.films.inputs.text import MARKS
+from nightmill.tasks.films.maths.grades import Scale
+from nightmill.tasks.films.records import (
+    FAMILIES,
+    BagModel,
+    BatchRange,
+    Catalogue,
+    Corpus,
+    Curve,
+    Hardware,
+    LstmModel,
+    Search,
+    Shard,
+    Stored,
+    SummariserResult,
+    TextShard,
+    TrainingSettings,
+)
+from nightmill.tasks.films.steps import encoding, lstm, pairs, search
 
 WORDS_PER_CHUNK = 500_000  # of training with 256 hidden units on one core
-_GPU_SPEED = 10
-Curve = list[tuple[float, float]]  # epochs done, and the loss
+_GPU_SPEED = 10  # an estimate, in cores
 
 
-@dataclass(frozen=True)
-class Material:
-    ids: Artifact
-    texts: int
-    words: int
+async def summariser(
+    data: Table, corpus: Corpus, hidden: int, settings: TrainingSettings, promote: bool
+) -> Outcome:
+    progress(0, "reading")
+    chinese_only = corpus.filters.chinese_only
+    split, stop_words, reading = await pairs.split_pairs(data, corpus)
+    segmented = await gather(pairs.segment_pairs(one, chinese_only, stop_words) for one in split)
+    known = await pairs.choose_words([counts for _, counts in segmented], corpus)
+    shards = await gather(
+        pairs.number_pairs(one, known.words, corpus.filters) for one, _ in segmented
+    )
+    for shard in shards:
+        reading.absorb(shard.reading)
+    if not (filled := [shard for shard in shards if shard.texts]):
+        reasons = "; ".join(f"{rows:,} with {why}" for why, rows in reading.dropped.items())
+        raise DataError(f"No pair is left to train on: {reasons}. Loosen the filters.")
+
+    model = LstmModel(
+        "seq2seq", known.words, stop_words, chinese_only, known.size, known.width, hidden
+    )
+    model, curve, hardware = await _train_lstm(model, known.vectors, filled, settings, 0.9)
+
+    progress(0.95, "writing sample summaries")
+    held_out = sum(shard.held_out for shard in shards)
+    tests = [shard.test for shard in shards if shard.held_out or not held_out]
+    evaluating = lstm.evaluate(model, tests, held_out > 0)
+    evaluation, tested, contest = await evaluating.on(settings.gpu_queue)
+    result = SummariserResult(
+        **vars(hardware) | vars(evaluation),
+        pairs=sum(shard.texts for shard in shards),
+        held_out=held_out,
+        vocabulary=known.size - len(MARKS),
+        known_share=known.known_share,
+        word_vectors=known.coverage,
+        loss=curve[-1][1],
+    )
+    new = NewModel(FAMILIES["seq2seq"], model, result.rouge, contest, promote, target="")
+    return Outcome(result, {}, new, reports.summariser(result, tested, curve), [reading])
+
+
+async def similar(data: Table, asked: Search, settings: TrainingSettings) -> Outcome:
+    progress(0, "reading")
+    found = await encoding.read_catalogue(data, asked)
+    terms = await gather(encoding.find_terms(shard.films) for shard in found.shards)
+
+    progress(0.1, "describing the films")
+    describing = _describe(found, terms, asked.encoder, settings)
+    both: list[Any] = [describing, encoding.weigh_terms(terms)]
+    (vectors, model, curve), lexicon = await gather(both)
+    reason = (
+        "no word that the encoder knows" if model else "a vector that is constant or not finite"
+    )
+    shards = await gather(
+        search.prepare(shard.films, its_vectors, its_terms, lexicon, reason)
+        for shard, its_vectors, its_terms in zip(found.shards, vectors, terms, strict=True)
+    )
+    films = sum(shard.count for shard in shards)
+    found.reading.count_dropped(reason, found.films - films)
+    require_two(films, found.reading)
+
+    progress(None, "comparing all pairs")
+    lists, scale = await _all_pairs(shards, films, asked, settings.gpu_queue)
+    graded = await search.grade(replace(found, shards=shards), lists, scale, asked.encoder)
+    new = None
+    if curve:  # the encoder is new
+        metrics, columns = {"films": films, "loss": curve[-1][1]}, [asked.columns["text"]]
+        new = NewModel(FAMILIES[asked.encoder], model, metrics, promote=True, columns=columns)
+    tables = {"film_neighbours": Rows(graded.rows, built_in=True)}
+    report = reports.neighbours(graded, asked.columns, curve, found.reading)
+    return Outcome(graded.result, tables, new, report, [found.reading], found.used)
 
 
 def plan(
-    parts: Sequence[Material], epochs: int, batch: int, budget: float, seed: int
-) -> list[list[Turn]]:
-    """The turns of each chunk, which together train on about `budget` words."""
-    chunks: list[list[Turn]] = [[]]
-    total, done, load = sum(part.words for part in parts), 0.0, 0.0
-    shuffler = random.Random(seed)
+    shards: Sequence[TextShard], epochs: int, batch: int, budget: float, seed: int
+) -> list[list[BatchRange]]:
+    """The ranges of each chunk, which together train on about `budget` words."""
+    chunks: list[list[BatchRange]] = [[]]
+    total, done, load = max(1, sum(shard.words for shard in shards)), 0.0, 0.0
+    rng = random.Random(seed)
     for epoch in range(epochs):
-        for index in shuffler.sample(range(len(parts)), len(parts)):
-            part = parts[index]
-            batches = -(-part.texts // batch)
-            stride = -(-batches // int(part.words / budget + 1))
+        for index in rng.sample(range(len(shards)), len(shards)):
+            shard = shards[index]
+            batches = -(-shard.texts // batch)
+            stride = -(-batches // int(shard.words / budget + 1))
             for first in range(0, batches, stride):
                 last = min(first + stride, batches)
-                words = part.words * (last - first) / batches
+                words = shard.words * (last - first) / batches
                 if load and load + words > budget:
                     chunks.append([])
                     load = 0
                 done, load = done + words, load + words
-                chunks[-1].append(Turn(part.ids, epoch, index, first, last, done / max(total, 1)))
+                chunks[-1].append(BatchRange(shard.ids, epoch, index, first, last, done / total))
     return chunks
 
 
-async def train_network(
-    network: Network,
-    schooling: Schooling,
-    parts: Sequence[Material],
-    epochs: int,
-    queue: str | None,
-    share: float,
-) -> tuple[Network, Curve]:
-    """`share` is how much of the job's progress this makes."""
-    budget = WORDS_PER_CHUNK * min(1, (256 / network.hidden) ** 1.5)
-    budget *= _GPU_SPEED if schooling.machine.cuda else 1
-    curve: Curve = []
-    for turns in plan(parts, epochs, schooling.batch, budget, schooling.seed):
+async def _train_lstm(
+    model: LstmModel,
+    word_vectors: Artifact | None,
+    shards: Sequence[TextShard],
+    settings: TrainingSettings,
+    share: float,  # of the job's progress
+) -> tuple[LstmModel, Curve, Hardware]:
+    hardware = await lstm.inspect_hardware().on(settings.gpu_queue)
+    budget = WORDS_PER_CHUNK * min(1, (256 / model.hidden) ** 1.5)
+    budget *= _GPU_SPEED if hardware.device == "cuda" else 1
+    epochs, curve = settings.epochs, Curve()
+    chunks = plan(shards, epochs, settings.batch, budget, settings.seed)
+    for ranges in chunks:
         done = curve[-1][0] if curve else 0
-        progress(0.05 + share * done / epochs, f"training, epoch {turns[0].epoch + 1} of {epochs}")
-        trained = await lstm_steps.learn(network, schooling, turns).on(queue)
-        network = replace(network, weights=trained.weights)
-        curve += zip((turn.reached for turn in turns), trained.losses, strict=True)
-    return replace(network, weights=await lstm_steps.keep_weights(network)), curve
+        progress(0.05 + share * done / epochs, f"training, epoch {ranges[0].epoch + 1} of {epochs}")
+        is_last = ranges is chunks[-1]
+        call = lstm.train_lstm(model, word_vectors, settings, hardware, ranges, is_last)
+        weights, losses = await call.on(settings.gpu_queue)
+        model = replace(model, weights=weights)
+        curve += zip((one.reached for one in ranges), losses, strict=True)
+    return model, curve, hardware
 
 
-async def train_lstm_encoder(
-    parts: Sequence[steps.Part], epochs: int, seed: int, queue: str | None
-) -> tuple[dict[str, Any], Curve]:
-    films = sum(part.count for part in parts)
-    sample = await lstm_steps.sample_synopses([part.films for part in parts], films, seed)
-    schooling = Schooling(
-        await lstm_steps.inspect_machine().on(queue), 512, seed, sample.word_vectors
-    )
-    material = [Material(sample.ids, sample.films, sample.words)]
-    network, curve = await train_network(sample.network, schooling, material, epochs, queue, 0.5)
-    return vars(network), curve
-
-
-async def train_bag_encoder(
-    terms: list[Artifact], films: int, epochs: int, seed: int
-) -> tuple[dict[str, Any], Curve]:
-    """As two halves of 128 dimensions, which are as good as one whole and train side by side."""
-    sample = await steps.sample_terms(terms, films)
-    halves = await gather(steps.train_bag(sample, half, 128, epochs, seed) for half in range(2))
-    weights = await steps.combine_bags(sample, [half.weights for half in halves])
-    losses = map(fmean, zip(*(half.losses for half in halves), strict=True))
-    return {"encoder": "auto", "weights": weights}, list(enumerate(losses, 1))
-
-
-@dataclass(frozen=True)
-class Description:
-    vectors: list[Artifact]  # for each part
-    trained: dict[str, Any] | None = None  # a new encoder's payload
-    curve: Sequence[tuple[float, float]] = ()
-
-
-async def describe(
-    parts: Sequence[steps.Part],
-    terms: Sequence[dict[str, Artifact]],
-    encoder: str,
-    stored: Model | None,
-    epochs: int | None,
-    seed: int,
-    gpu_queue: str | None,
-) -> Description:
-    """The films' vectors: the user's own, or from the stored encoder, or from a new one."""
-    if given := [part.vectors for part in parts if part.vectors]:
-        return Description(given)
-    synopses = [part["text"] for part in terms]
-    curve: Curve = []
-    if stored:
-        payload = stored.payload
-    elif encoder == "lstm":
-        payload, curve = await train_lstm_encoder(parts, epochs or 5, seed, gpu_queue)
+async def _describe(
+    found: Catalogue, terms: list[dict[str, Artifact]], encoder: str, settings: TrainingSettings
+) -> tuple[list[Artifact], Stored, Curve]:
+    """Each shard's vectors: the user's own, or from the stored encoder, or from a new one."""
+    if given := [shard.vectors for shard in found.shards if shard.vectors]:
+        return given, None, []
+    films, synopses = [shard.films for shard in found.shards], [one["text"] for one in terms]
+    model, curve = found.stored, Curve()
+    if model is None and encoder == "lstm":
+        untrained, start, texts = await lstm.sample_synopses(films, found.films, settings.seed)
+        model, curve, _ = await _train_lstm(untrained, start, [texts], settings, 0.5)
+    elif model is None:  # as two halves, which are as good as one whole and train side by side
+        sample = await encoding.sample_terms(synopses, found.films)
+        halves = await gather(encoding.train_bag(sample, half, settings) for half in range(2))
+        model = await encoding.combine_bags(sample, [weights for weights, _ in halves])
+        curve += enumerate(map(fmean, zip(*(losses for _, losses in halves), strict=True)), 1)
+    if isinstance(model, BagModel):
+        calls = [encoding.encode_with_bag(model, shard) for shard in synopses]
     else:
-        films = sum(part.count for part in parts)
-        payload, curve = await train_bag_encoder(synopses, films, epochs or 12, seed)
-    if encoder == "auto":
-        calls = [steps.encode_with_bag(payload["weights"], part) for part in synopses]
-    else:
-        network = Network(**payload)
-        calls = [lstm_steps.encode_with_lstm(network, part.films).on(gpu_queue) for part in parts]
-    return Description(await gather(calls), None if stored else payload, curve)
+        calls = [lstm.encode_with_lstm(model, shard).on(settings.gpu_queue) for shard in films]
+    return await gather(calls), model, curve
 
 
-async def all_pairs(
-    parts: Sequence[neighbour_steps.Prepared],
-    top: int,
-    scale: Scale,
-    screen: neighbour_steps.Screen,
-    gpu_queue: str | None,
-) -> tuple[list[Artifact], list[neighbour_steps.Tile]]:
-    """Each part's best lists, and the tiles of the upper triangle that they came from."""
-    firsts = accumulate((part.count for part in parts), initial=0)
-    sides = list(zip((part.arrays for part in parts), firsts, strict=False))
-    count, screen = len(parts), "gpu" if gpu_queue else screen
+async def _all_pairs(
+    shards: list[Shard], films: int, asked: Search, gpu_queue: str | None
+) -> tuple[list[Artifact], Scale]:
+    """Each shard's best lists, from the tiles of the upper triangle."""
+    firsts = accumulate((shard.count for shard in shards), initial=0)
+    edges = [(s.vectors, first) for s, first in zip(shards, firsts, strict=False) if s.vectors]
+    scale, screen = await search.measure_vectors(edges, films, asked)
+    count, top, screen = len(edges), min(asked.top, films - 1), "gpu" if gpu_queue else screen
     # Tiles on the diagonal are half the work, so they go last.
     places = [(row, row + gap) for gap in reversed(range(count)) for row in range(count - gap)]
     tiles = await gather(
-        neighbour_steps.compare(sides[row], sides[column], top, scale, screen).on(gpu_queue)
+        search.compare(edges[row], edges[column], top, scale, screen).on(gpu_queue)
         for row, column in places
     )
-    lists: list[list[Artifact]] = [[] for _ in parts]
-    for (row, column), tile in zip(places, tiles, strict=True):
-        lists[row].append(tile.row_lists)
-        if row != column:
-            lists[column].append(tile.column_lists)
-    return await gather(map(neighbour_steps.merge, lists)), tiles
+    lists: list[list[Artifact]] = [[] for _ in edges]
+    for place, tile in zip(places, tiles, strict=True):
+        for edge, best in zip(place, tile, strict=False):
+            lists[edge].append(best)
+    return await gather(map(search.merge, lists)), scale

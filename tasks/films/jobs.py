@@ -1,5 +1,6 @@
 """Similar films."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal
@@ -10,39 +11,26 @@ from nightmill import (
     File,
     GpuQueue,
     ModelVersion,
-    NewModel,
     Outcome,
     Promote,
-    Rows,
     Seed,
     Table,
     about,
-    artifacts,
     find_model,
-    gather,
     job,
-    progress,
+    require_columns,
 )
-from nightmill.storage.reading import layout
-from nightmill.tasks.films import (
-    catalogue,
-    corpus_steps,
-    flows,
-    lstm_steps,
-    neighbour_steps,
-    reports,
-    steps,
+from nightmill.tasks.films.records import (
+    FAMILIES,
+    TAGS,
+    Condition,
+    Corpus,
+    Filters,
+    Search,
+    TrainingSettings,
 )
-from nightmill.tasks.films.lstm_steps import SUMMARISER, Network, Schooling
-from nightmill.tasks.films.text import Filters
 
-# Each encoder's family in the registry.
-_FAMILIES = {"seq2seq": SUMMARISER, "auto": "films-bag", "lstm": "films-lstm"}
-_REMEDIES = {
-    "auto": "Check that --text names the column of synopses, and that they differ.",
-    "lstm": "Check that the synopses differ, or use --encoder auto.",
-    "seq2seq": "Train the summariser on more pairs like these synopses, or use --encoder auto.",
-}
+_CONDITION = re.compile(r"(.+?)\s*(!=|==?)\s*(.*)", re.S)
 
 ChineseOnly = Annotated[bool, about("Keep Chinese characters only")]
 MinWords = Annotated[int | None, about("Leave out texts of fewer words; classically 10", ge=1)]
@@ -77,37 +65,21 @@ async def summariser(
     seed: Seed = 0,
 ) -> Outcome:
     """Train a sequence-to-sequence summariser, whose encoder can describe films."""
-    progress(0, "reading")
+    from nightmill.tasks.films import flows
+
     filters = Filters(chinese_only, min_words, max_words, max_unknown)
-    split = await corpus_steps.split_pairs(pairs, text, summary, stop_words)
-    segmented = await gather(
-        corpus_steps.segment_pairs(part, chinese_only, split.stop_words) for part in split.parts
-    )
-    words = await corpus_steps.choose_words([s.counts for s in segmented], vocabulary, word_vectors)
-    lessons = await gather(
-        corpus_steps.number_pairs(s.pairs, words.words, filters) for s in segmented
-    )
-    for lesson in lessons:
-        split.reading.absorb(lesson.reading)
-    material = [flows.Material(one.ids, one.pairs, one.words) for one in lessons if one.pairs]
-    if not material:
-        reasons = "; ".join(f"{rows:,} with {why}" for why, rows in split.reading.dropped.items())
-        raise DataError(f"No pair is left to train on: {reasons}. Loosen the filters.")
+    corpus = Corpus(text, summary, stop_words, word_vectors, vocabulary, filters)
+    settings = TrainingSettings(epochs, batch, seed, gpu_queue)
+    return await flows.summariser(pairs, corpus, hidden, settings, promote)
 
-    machine = await lstm_steps.inspect_machine().on(gpu_queue)
-    schooling = Schooling(machine, batch, seed, words.vectors)
-    network = Network(
-        "seq2seq", words.words, split.stop_words, chinese_only, words.size, words.width, hidden
-    )
-    network, curve = await flows.train_network(network, schooling, material, epochs, gpu_queue, 0.9)
 
-    progress(0.95, "writing sample summaries")
-    tests = [lesson.test for lesson in lessons if lesson.held_out]
-    samples = tests or [lesson.test for lesson in lessons]
-    examined = await lstm_steps.examine(network, samples, bool(tests)).on(gpu_queue)
-    result, report = reports.of_summariser(lessons, words, machine, curve, examined)
-    model = NewModel(SUMMARISER, network, examined.rouge, examined.contest, promote)
-    return Outcome(result, model=model, report=report, reading=[split.reading])
+def _conditions(where: Sequence[str]) -> list[Condition]:
+    found: dict[tuple[str, bool], list[str]] = {}
+    for condition in where:
+        if not (parts := _CONDITION.fullmatch(condition.replace("＝", "="))):
+            raise DataError(f"--where '{condition}' must be COLUMN=VALUE or COLUMN!=VALUE.")
+        found.setdefault((parts[1], parts[2] != "!="), []).append(parts[3])
+    return [(*key, values) for key, values in found.items()]
 
 
 def _check_similar(given: Any) -> None:
@@ -118,8 +90,7 @@ def _check_similar(given: Any) -> None:
             "Give --distance-cut four times, rising from above 0: 8, 10, 12 and 14, say."
         )
     if given.where:
-        data = catalogue.with_filter_columns(given.data, given.where)
-        layout.check(artifacts(), data, data.expect)
+        require_columns(given.data, [column for column, _, _ in _conditions(given.where)])
     if given.vectors and (given.encoder != "auto" or given.reuse or given.model_version):
         raise DataError(
             "--vectors takes the encoder's place: drop --encoder, --reuse and --model-version."
@@ -128,10 +99,12 @@ def _check_similar(given: Any) -> None:
     if not given.text and (word_filters or not given.vectors):
         raise DataError("films.similar needs --text, the column of synopses.")
     if given.vectors:
-        catalogue.open_vectors(given.vectors)
+        from nightmill.tasks.films.inputs.vectors import open_vectors  # numpy
+
+        open_vectors(given.vectors)
     elif given.model_version or given.encoder == "seq2seq":
         try:
-            find_model(_FAMILIES[given.encoder], given.model_version)
+            find_model(FAMILIES[given.encoder], given.model_version)
         except DataError as error:
             trainer = "films.summariser" if given.encoder == "seq2seq" else "films.similar"
             raise DataError(f"{error} This encoder comes from {trainer}.") from None
@@ -171,72 +144,15 @@ async def similar(
     seed: Seed = 0,
 ) -> Outcome:
     """Find each film's most similar films, from the synopses."""
-    progress(0, "reading")
-    family, stored = _FAMILIES[encoder], None
-    if encoder == "seq2seq" or reuse or model_version:
-        stored = await steps.stored_model(family, model_version, encoder == "seq2seq")
-    roles = {
-        "id": id,
-        "text": text,
-        "title": title,
-        "genre": genre,
-        "director": director,
-        "cast": cast,
-    }
-    selection = catalogue.Selection(
-        {role: column for role, column in roles.items() if column},
-        where,
-        Filters(chinese_only, min_words, max_words, max_unknown),
-    )
-    found = await steps.read_catalogue(
-        data, selection, top, vectors, stored.payload if stored else {}
-    )
-    films = sum(part.count for part in found.parts)
-    terms = await gather(steps.find_terms(part.films) for part in found.parts)
+    from nightmill.tasks.films import flows
 
-    progress(0.1, "describing the films")
-    described: list[Any] = await gather(
-        flows.describe(found.parts, terms, encoder, stored, epochs, seed, gpu_queue),
-        steps.weigh_terms(terms),
+    roles = ("id", "text", "title", *TAGS)
+    named = zip(roles, (id, text, title, genre, director, cast), strict=True)
+    columns = {role: column for role, column in named if column}
+    filters = Filters(chinese_only, min_words, max_words, max_unknown)
+    source, cuts = "vectors" if vectors else encoder, list(distance_cut)
+    search = Search(
+        columns, _conditions(where), filters, source, vectors, reuse, model_version, top, cuts
     )
-    description: flows.Description = described[0]
-    reason = (
-        "a vector that is constant or not finite" if vectors else "no word that the encoder knows"
-    )
-    prepared = await gather(
-        neighbour_steps.prepare(part.films, its_vectors, its_terms, described[1], films, reason)
-        for part, its_vectors, its_terms in zip(
-            found.parts, description.vectors, terms, strict=True
-        )
-    )
-    found.reading.count_dropped(reason, sum(part.left_out_count for part in prepared))
-    usable = [part for part in prepared if part.count]
-    if (films := sum(part.count for part in usable)) < 2:
-        raise catalogue.too_few(films, found.reading)
-
-    progress(None, "comparing all pairs")
-    remedy = "Check how they were made." if vectors else _REMEDIES[encoder]
-    samples, top = [part.sample for part in usable], min(top, films - 1)
-    scale, screen = await neighbour_steps.measure_vectors(samples, films, distance_cut, remedy)
-    lists, tiles = await flows.all_pairs(usable, top, scale, screen, gpu_queue)
-    left_out = [found.left_out, *(part.left_out for part in prepared)]
-    graded = await neighbour_steps.grade([part.names for part in usable], lists, left_out, scale)
-
-    method = reports.Method(
-        "vectors" if vectors else encoder,
-        stored.version if stored else None,
-        selection.columns,
-        description.curve,
-    )
-    result, report = reports.of_neighbours(films, top, method, scale, tiles, graded, found.reading)
-    model = None
-    if description.trained:
-        metrics = {"films": films, "loss": description.curve[-1][1]}
-        model = NewModel(family, description.trained, metrics, promote=True)
-    return Outcome(
-        result,
-        {"film_neighbours": Rows(graded.rows, built_in=True)},
-        model,
-        report,
-        [found.reading],
-    )
+    settings = TrainingSettings(epochs or (5 if encoder == "lstm" else 12), 512, seed, gpu_queue)
+    return await flows.similar(data, search, settings)

@@ -1,16 +1,11 @@
-"""Each job's result and report."""
+"""Each job's report."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
+from itertools import pairwise
 from typing import Any
 
-from nightmill import Chart, Grid, Lookup, Reading, Report, Series
-from nightmill.tasks.films import grades, rouge, text
-from nightmill.tasks.films.catalogue import TAGS
-from nightmill.tasks.films.corpus_steps import Lesson, Vocabulary
-from nightmill.tasks.films.grades import BINS, GRADES, Scale
-from nightmill.tasks.films.lstm_steps import Examined, Machine
-from nightmill.tasks.films.neighbour_steps import Graded, Tile
+from nightmill import Chart, Grid, Lookup, Reading, Report, Series, counted
+from nightmill.tasks.films.records import TAGS, Curve, Graded, Histogram, Shares, SummariserResult
 
 _ENCODERS = {
     "auto": "an encoder that learnt from the catalogue",
@@ -20,154 +15,66 @@ _ENCODERS = {
 }
 
 
-@dataclass(frozen=True)
-class Method:
-    encoder: str
-    stored_version: int | None
-    columns: dict[str, str]
-    curve: Sequence[tuple[float, float]]
-
-
-def _loss_chart(curve: Sequence[tuple[float, float]]) -> Chart:
+def _loss_chart(curve: Curve) -> Chart:
     epochs, losses = zip(*curve[:: len(curve) // 2000 + 1], strict=True)
     line = Series("Training loss", epochs, losses, "line" if len(curve) > 1 else "points")
     return Chart("Training", [line], "Epoch", "Loss", "It should fall, and then level off.")
 
 
-def of_summariser(
-    lessons: Sequence[Lesson],
-    words: Vocabulary,
-    machine: Machine,
-    curve: Sequence[tuple[float, float]],
-    examined: Examined,
-) -> tuple[dict[str, Any], Report]:
-    pairs, held_out = sum(one.pairs for one in lessons), sum(one.held_out for one in lessons)
-    known = words.size - len(text.MARKS)
-    result = {
-        "pairs": pairs,
-        "held_out": held_out,
-        "vocabulary": known,
-        "known_share": words.known_share,
-        "word_vectors": words.coverage,
-        "loss": curve[-1][1],
-        "rouge": examined.rouge,
-        "first_words_rouge": examined.first_words,
-        "samples": [
-            dict(zip(("text", "summary", "written"), s, strict=True)) for s in examined.samples
-        ],
-        "device": "cuda" if machine.cuda else "cpu",
-        "precision": "bfloat16" if machine.bfloat16 else "float32",
-    }
-    ours, plain = examined.rouge["ROUGE-L"], examined.first_words["ROUGE-L"]
-    tested_on = "that it had not seen" if held_out else "that it trained on, as none was held out"
+def summariser(result: SummariserResult, tested: int, curve: Curve) -> Report:
+    ours, plain = result.rouge["ROUGE-L"], result.first_words_rouge["ROUGE-L"]
+    which = "it had not seen" if result.held_out else "it trained on, as none was held out"
     answer = [
-        f"The summariser learnt from {pairs:,} pairs and knows {known:,} words, which make up "
-        f"{words.known_share:.0%} of the text.",
-        f"On {examined.pairs:,} pairs {tested_on}, it scores {ours:.3f} (ROUGE-L; 1 is perfect). "
+        f"The summariser learnt from {counted(result.pairs, 'pair')} and knows "
+        f"{result.vocabulary:,} words, which make up {result.known_share:.0%} of the text.",
+        f"On {counted(tested, 'pair')} that {which}, it scores {ours:.3f} (ROUGE-L; 1 is perfect). "
         f"Taking each text's first words scores {plain:.3f}"
         + ("." if ours > plain else ", so it needs more pairs or epochs to write well."),
     ]
-    if coverage := words.coverage:
+    if coverage := result.word_vectors:
         answer.append(
-            f"The word vectors cover {coverage['found']:,.0f} words: "
+            f"The word vectors cover {counted(int(coverage['found']), 'word')}: "
             f"{coverage['share_of_vocabulary']:.0%} of the vocabulary and "
             f"{coverage['share_of_text']:.0%} of its uses."
         )
-    scores = {"Summariser": examined.rouge, "First words": examined.first_words}
-    rows: list[Any] = [
-        (name, *(round(value, 3) for value in one.values())) for name, one in scores.items()
-    ]
-    return result, Report(
-        answer,
-        [
-            Grid("Overlap with the true summaries", ["Method", *rouge.NAMES], rows),
-            Grid("Sample summaries", ["Text", "True summary", "Written"], examined.samples),
-            _loss_chart(curve),
-        ],
-    )
+    scores = {"Summariser": result.rouge, "First words": result.first_words_rouge}
+    rows: list[Any] = [(name, *(round(x, 3) for x in one.values())) for name, one in scores.items()]
+    overlap = Grid("Overlap with the true summaries", ["Method", *result.rouge], rows)
+    rows = [list(sample.values()) for sample in result.samples]
+    samples = Grid("Sample summaries", ["Text", "True summary", "Written"], rows)
+    return Report(answer, [overlap, samples, _loss_chart(curve)])
 
 
-def _summed(lists: Iterable[list[int]]) -> list[int]:
-    return [sum(counts) for counts in zip(*lists, strict=True)]
-
-
-def _shares(counts: dict[str, list[int]]) -> dict[str, dict[str, float]]:
-    return {
-        metric: {grade: count / sum(one) for grade, count in zip(GRADES, one, strict=True)}
-        for metric, one in counts.items()
-    }
-
-
-def _histogram_chart(name: str, histogram: dict[str, Any], note: str) -> Chart:
-    edges = histogram["edges"]
-    middles = [(edges[at] + edges[at + 1]) / 2 for at in range(BINS)]
-    bars = Series("Pairs", middles, histogram["counts"], "bars")
+def _histogram_chart(name: str, histogram: Histogram, note: str) -> Chart:
+    middles = [(low + high) / 2 for low, high in pairwise(histogram.edges)]
+    bars = Series("Pairs", middles, histogram.counts, "bars")
     return Chart(f"{name} of all pairs", [bars], name, "Pairs", note)
 
 
-def _grade_chart(title: str, shares: dict[str, dict[str, float]], note: str = "") -> Chart:
+def _grade_chart(title: str, shares: Shares, note: str = "") -> Chart:
     bars = [
-        Series(metric, GRADES, [round(100 * share, 3) for share in one.values()], "bars")
+        Series(metric, list(one), [round(100 * share, 3) for share in one.values()], "bars")
         for metric, one in shares.items()
     ]
     return Chart(title, bars, "Grade", "Share (%)", note)
 
 
-def of_neighbours(
-    films: int,
-    top: int,
-    method: Method,
-    scale: Scale,
-    tiles: Sequence[Tile],
-    graded: Graded,
-    reading: Reading,
-) -> tuple[dict[str, Any], Report]:
-    pearson = _summed(tile.pearson for tile in tiles)
-    histograms = {
-        "pearson": {
-            "edges": [round(2 * at / BINS - 1, 2) for at in range(BINS + 1)],
-            "counts": pearson,
-        },
-        "euclidean": {
-            "edges": [float(f"{at * scale.bin_width:.6g}") for at in range(BINS + 1)],
-            "counts": _summed(tile.distance for tile in tiles),
-        },
-    }
-    of_pairs = _shares(
-        {
-            "pearson": grades.pearson_grade_counts(pearson),
-            "euclidean": _summed(tile.distance_grades for tile in tiles),
-        }
-    )
-    of_listed = _shares(graded.listed_grades)
-    result = {
-        "films": films,
-        "pairs": sum(pearson),
-        "top": top,
-        "encoder": method.encoder,
-        "stored_version": method.stored_version,
-        "histograms": histograms,
-        "grade_cuts": {
-            "pearson": grades.PEARSON_CUTS,
-            "euclidean": scale.cuts,
-            "blend": graded.blend_cuts,
-        },
-        "grade_shares": {"all_pairs": of_pairs, "neighbours": of_listed},
-        "left_out": graded.left_out,
-    }
-    version = f" (stored version {method.stored_version})" if method.stored_version else ""
-    extras = ["the words that they share"] if "text" in method.columns else []
-    extras += [tag for tag in TAGS if tag in method.columns]
+def neighbours(graded: Graded, roles: Collection[str], curve: Curve, reading: Reading) -> Report:
+    result = graded.result
+    extras = ["the words that they share"] if "text" in roles else []
+    extras += [tag for tag in TAGS if tag in roles]
     answer = [
-        f"Each of {films:,} films has its {top} most similar, found among all "
-        f"{sum(pearson):,} pairs.",
-        f"Films are compared by {_ENCODERS[method.encoder]}{version}. Order from the 'blend' list"
+        f"Each of {result.films:,} films has its {result.top} most similar, found among all "
+        f"{counted(result.pairs, 'pair')}.",
+        f"Films are compared by {_ENCODERS[result.encoder]}. Order from the 'blend' list"
         + (f", which also counts {' and '.join(extras)}." if extras else "."),
     ]
     if reading.dropped:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in reading.dropped.items())
         answer.append(f"Some rows were left out ({reasons}).")
-    partly = f"The first {graded.in_lookup:,} films. " if graded.in_lookup < films else ""
+    partly = f"The first {graded.in_lookup:,} films. " if graded.in_lookup < result.films else ""
+    cuts = ", ".join(f"{cut:g}" for cut in result.grade_cuts["euclidean"])
+    histograms, of_listed = result.histograms, result.grade_shares["neighbours"]
     sections: list[Chart | Grid | Lookup] = [
         Lookup(
             "Look up a film",
@@ -180,16 +87,16 @@ def of_neighbours(
         _histogram_chart(
             "Euclidean distance",
             histograms["euclidean"],
-            f"Lower is more alike; grades change at {', '.join(f'{c:g}' for c in scale.cuts)}. "
+            f"Lower is more alike; grades change at {cuts}. "
             "The last bar holds all greater distances too.",
         ),
         _grade_chart("Grades of the listed neighbours", of_listed, "Blend is graded by fifths."),
-        _grade_chart("Grades of all pairs", of_pairs),
+        _grade_chart("Grades of all pairs", result.grade_shares["all_pairs"]),
     ]
-    if method.curve:
-        sections.append(_loss_chart(method.curve))
-    if graded.left_out:
-        rows = [(film.row, film.id, film.title, film.reason) for film in graded.left_out[:200]]
-        note = "The first 200; the job's result lists more." if len(graded.left_out) > 200 else ""
+    if curve:
+        sections.append(_loss_chart(curve))
+    if result.left_out:
+        rows = [(film.row, film.id, film.title, film.reason) for film in result.left_out[:200]]
+        note = "The first 200; the job's result lists more." if len(result.left_out) > 200 else ""
         sections.append(Grid("Films left out", ["Row", "Id", "Title", "Reason"], rows, note))
-    return result, Report(answer, sections)
+    return Report(answer, sections)

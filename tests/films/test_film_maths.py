@@ -5,7 +5,10 @@ import pytest
 import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from nightmill.tasks.films import bag, flows, rouge, seq2seq, terms, text
+from nightmill.tasks.films import flows
+from nightmill.tasks.films.inputs import text
+from nightmill.tasks.films.maths import bag, rouge, seq2seq, terms
+from nightmill.tasks.films.records import TextShard
 
 
 def test_cleaning_drops_markup_links_and_width():
@@ -29,7 +32,7 @@ def test_both_languages_are_cut_into_words_without_stop_words():
 
 def test_a_word_is_known_when_seen_more_than_three_times():
     counts = Counter(rare=3, known=4, common=9)
-    assert text.vocabulary_of(counts, 10) == [*text.MARKS, "common", "known"]
+    assert text.known_words(counts, 10) == [*text.MARKS, "common", "known"]
 
 
 @pytest.mark.parametrize(
@@ -38,7 +41,12 @@ def test_a_word_is_known_when_seen_more_than_three_times():
      "[{'id': 1, 'name': '剧情'}, {\"name\": \"Sci Fi\", 'id': 2}]"],
 )  # fmt: skip
 def test_lists_are_read_however_they_are_joined(cell):
-    assert text.listed(cell) == ["剧情", "sci fi"]
+    assert text.names(cell) == ["剧情", "sci fi"]
+
+
+def test_a_slash_between_n_and_a_separates_names_unless_it_stands_alone():
+    assert text.names("Action/Adventure") == ["action", "adventure"]
+    assert text.names("N/A") == text.names("-") == []
 
 
 def test_terms_weigh_as_scikit_learns_character_pairs_do():
@@ -76,7 +84,7 @@ def test_two_halves_share_no_token_and_stay_within_their_text():
 
 def test_the_encoder_equals_torchs_packed_bidirectional_lstm():
     torch.manual_seed(0)
-    encoder, both = seq2seq.Encoder(30, 5, 4), torch.nn.LSTM(5, 4, bidirectional=True)
+    encoder, both = seq2seq.BiLstm(30, 5, 4), torch.nn.LSTM(5, 4, bidirectional=True)
     reverse = {f"{name}_reverse": one for name, one in encoder.backwards.state_dict().items()}
     both.load_state_dict(encoder.forwards.state_dict() | reverse)
     texts = [np.random.default_rng(n).integers(4, 30, n, np.int32) for n in (3, 9, 1)]
@@ -95,12 +103,12 @@ def test_rouge_of_a_worked_example():
 
 @pytest.mark.parametrize("budget", [1, 900, 10**6])
 def test_a_plan_trains_on_each_batch_once_an_epoch(budget):
-    parts = [flows.Material("a", 100, 2000), flows.Material("b", 7, 100)]
-    chunks = flows.plan(parts, 3, 8, budget, seed=1)
-    turns = [turn for chunk in chunks for turn in chunk]
-    done = [(t.epoch, t.ids, batch) for t in turns for batch in range(t.first, t.last)]
+    shards = [TextShard("a", 100, 2000), TextShard("b", 7, 100)]
+    chunks = flows.plan(shards, 3, 8, budget, seed=1)
+    ranges = [one for chunk in chunks for one in chunk]
+    done = [(r.epoch, r.ids, batch) for r in ranges for batch in range(r.first, r.last)]
     assert sorted(done) == [
         (e, p, b) for e in range(3) for p, n in (("a", 13), ("b", 1)) for b in range(n)
     ]
-    assert turns[-1].reached == pytest.approx(3)
+    assert ranges[-1].reached == pytest.approx(3)
     assert len(chunks) >= min(len(done), 6300 / budget)

@@ -1,20 +1,20 @@
 """The all-pairs search against a float64 brute force."""
 
-from functools import partial
+from functools import reduce
 
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from nightmill.tasks.films import grades, neighbours, neighbours_gpu, terms
-from nightmill.tasks.films.neighbours import Block
+from nightmill.tasks.films.maths import grades, neighbours, neighbours_torch, terms
+from nightmill.tasks.films.maths.neighbours import Block
 
 FILMS = 700
 TILES = {
     "float32": neighbours.tile,
-    "int8": partial(neighbours.tile, int8=True),
-    "gpu code": neighbours_gpu.tile,
+    "int8": neighbours_torch.int8_tile,
+    "gpu code": neighbours_torch.gpu_tile,
 }
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR")
 
@@ -44,15 +44,15 @@ def brute_force(vectors, matches):
 
 def search(tile, vectors, matches, edges, top, scale):
     blocks = [Block(vectors[a:b], matches[a:b], a) for a, b in edges]
-    found, counts = [[] for _ in blocks], 0
+    found = [[] for _ in blocks]
     for row in range(len(blocks)):
         for column in range(row, len(blocks)):
-            a, b, more = tile(blocks[row], blocks[column], top, scale)
-            counts += more
-            found[row].append(a)
-            found[column] += [b] * (row != column)
-    best = [neighbours.best_of([s.scores for s in one], [s.films for s in one]) for one in found]
-    return *(np.concatenate(part, axis=1) for part in zip(*best, strict=True)), counts
+            a, b, pairs = tile(blocks[row], blocks[column], top, scale)
+            found[row].append(a._asdict() | {"pairs": pairs})
+            found[column] += [b._asdict() | {"pairs": 0}] * (row != column)
+    best = [reduce(neighbours.merged, lists) for lists in found]
+    scores, films = (np.hstack([one[name] for one in best]) for name in ("scores", "films"))
+    return scores, films, sum(one["pairs"] for one in best)
 
 
 @pytest.mark.parametrize("tile", TILES.values(), ids=TILES)
@@ -75,7 +75,9 @@ def test_neighbours_equal_a_float64_brute_force(tile, kind, monkeypatch):
         assert (films[1] == wanted[1]).all()
 
 
-@pytest.mark.parametrize("tile", [neighbours.tile, neighbours_gpu.tile], ids=["cpu", "gpu code"])
+@pytest.mark.parametrize(
+    "tile", [neighbours.tile, neighbours_torch.gpu_tile], ids=["cpu", "gpu code"]
+)
 def test_histograms_and_grades_count_each_pair_once(tile):
     vectors, matches = vectors_of("plain")[:, :6].copy(), sparse.csr_array((FILMS, 1))
     scale = grades.scale_for(3, [1, 2, 3.3, 4])
@@ -88,7 +90,7 @@ def test_histograms_and_grades_count_each_pair_once(tile):
         (counts.sum((0, 2)), np.histogram(distance, [*np.arange(40) * 0.15, np.inf])[0]),
         (counts.sum((0, 1)), np.histogram(distance, [0, 1, 2, 3.3, 4, np.inf])[0]),
         (
-            grades.pearson_grade_counts(counts.sum((1, 2))),
+            grades.of_pairs(counts)[0],
             np.histogram(pearson, [-1, 0.2, 0.4, 0.6, 0.8, 1])[0][::-1],
         ),
     ]:

@@ -4,7 +4,9 @@ import pytest
 
 from nightmill.client import JobFailed
 from nightmill.storage.errors import DataError
-from nightmill.tasks.films import demo, neighbour_steps, neighbours, steps
+from nightmill.tasks.films import demo
+from nightmill.tasks.films.maths import neighbours_torch
+from nightmill.tasks.films.steps import encoding, search
 
 COLUMNS = {"id": "编号", "text": "简介"}
 ENGLISH = {
@@ -57,7 +59,7 @@ def test_each_film_gets_ranked_neighbours_of_its_own_kind(client, films):
 
 def test_the_result_does_not_depend_on_the_tiling(client, films, monkeypatch):
     whole = run(client, films, genre="类型", reuse=True)
-    monkeypatch.setattr(steps, "FILMS_PER_PART", 70)
+    monkeypatch.setattr(encoding, "FILMS_PER_SHARD", 70)
     tiled = run(client, films, genre="类型", reuse=True)
     assert sum(chunk["step"].endswith("compare") for chunk in tiled.chunks()) == 10
     pd.testing.assert_frame_equal(rows_of(whole), rows_of(tiled), atol=1e-5)
@@ -104,6 +106,11 @@ def test_a_row_filter_matches_any_listed_value(client, films):
         run(client, films, where="地区=法国")
 
 
+def test_a_row_filter_reads_lists_and_numbers_as_every_job_does(client, films):
+    films["地区"] = ["Japan/Austria", "Japan｜France", "2019.0", "Spain"] * 60
+    assert run(client, films, where=["地区=japan", "地区=2019"], epochs=1).result["films"] == 180
+
+
 def test_the_classic_filters_name_their_reasons(client, films):
     films.loc[:3, "简介"] = [
         "警察追捕劫匪",
@@ -118,6 +125,8 @@ def test_the_classic_filters_name_their_reasons(client, films):
         "more than 2 unknown words",
         "no usable text",
     ]
+    with pytest.raises(JobFailed, match="240 no usable text"):
+        run(client, films.assign(简介="暂无简介"), min_words=10)
 
 
 def test_a_nightly_run_reuses_the_encoder_for_new_films(client, films):
@@ -125,6 +134,9 @@ def test_a_nightly_run_reuses_the_encoder_for_new_films(client, films):
     films.loc[239, "简介"] = "Nothing that the encoder has ever seen"
     second = run(client, films, reuse=True)
     assert (first.result["stored_version"], second.result["stored_version"]) == (None, 1)
+    assert "model_used" not in first.result
+    assert second.result["model_used"]["version"] == 1
+    assert "version 1 of the films-bag model" in second.report()["answer"][-1]
     assert len(client.models.list()) == 1
     assert not any("train" in chunk["step"] for chunk in second.chunks())
     assert agreement(second, films, "类型", "pearson") > 0.95
@@ -167,14 +179,23 @@ def test_ready_made_vectors_are_scored_and_graded(client, tmp_path):
         assert shares["all_pairs"][metric] == pytest.approx(shares["neighbours"][metric])
 
 
+def test_a_shard_with_no_usable_vector_is_left_out_whole(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoding, "FILMS_PER_SHARD", 4)
+    vectors = np.random.default_rng(0).normal(size=(12, 16))
+    vectors[4:8] = 0
+    job = with_vectors(client, tmp_path, vectors, top=7).wait()
+    assert [film["id"] for film in job.result["left_out"]] == list("4567")
+    assert set(rows_of(job).neighbour_id) == {"0", "1", "2", "3", "8", "9", "10", "11"}
+
+
 def test_the_int8_screen_of_large_jobs_changes_no_row(client, tmp_path, monkeypatch):
     vectors = np.random.default_rng(0).normal(size=(300, 33))
     plain = with_vectors(client, tmp_path, vectors).wait()
-    monkeypatch.setattr(neighbour_steps, "INT8_WORK", 0)
+    monkeypatch.setattr(search, "INT8_WORK", 0)
     coarse = with_vectors(client, tmp_path, vectors).wait()
     assert rows_of(coarse).equals(rows_of(plain))
     ours, theirs = (job.result["histograms"]["pearson"]["counts"] for job in (coarse, plain))
-    assert (ours != theirs) == neighbours.has_exact_int8()
+    assert (ours != theirs) == neighbours_torch.has_exact_int8()
     assert ours == pytest.approx(theirs, abs=50)
 
 

@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 from nightmill.client import JobFailed
-from nightmill.tasks.films import corpus, corpus_steps, demo, flows
+from nightmill.tasks.films import demo, flows
+from nightmill.tasks.films.inputs import corpus
+from nightmill.tasks.films.steps import pairs as pair_steps
 from nightmill.tasks.learning import training
 
 SMALL = {"hidden": 16, "epochs": 1}
@@ -48,6 +50,15 @@ def test_it_learns_to_summarise_and_a_better_version_takes_over(client):
     assert not train(client, english(300), seed=1).result["model"]["champion"]
 
 
+def test_a_tie_goes_to_the_new_version(client):
+    _, again = (train(client, english(100)) for _ in range(2))
+    model = client.models.list()[0]
+    assert model["contest"]["ours"] == model["contest"]["theirs"]
+    assert (model["version"], model["champion"], model["target"]) == (2, True, "")
+    rows = client.store.artifacts.get_arrays(model["contest"]["identities"])["rows"]
+    assert len(set(rows)) == again.result["held_out"] > 0
+
+
 def test_its_encoder_describes_films(client, lcsts, tmp_path):
     train(client, lcsts, hidden=32, epochs=3)
     films = pd.read_csv(demo.write_catalogue(tmp_path / "films.csv", 90))
@@ -58,7 +69,7 @@ def test_its_encoder_describes_films(client, lcsts, tmp_path):
     nearest = job.table("film_neighbours").query("metric == 'euclidean'").iloc[0]
     assert (nearest.neighbour_id, nearest.score) == ("F00002", 0)
     assert job.result["films"] == 90
-    assert any("no word of 1 films" in line["message"] for line in job.logs())
+    assert any("no word of 1 film," in line["message"] for line in job.logs())
     options = {"id": "编号", "text": "简介", "encoder": "seq2seq", "max_unknown": 1}
     strict = client.submit("films.similar", data=films, **options).wait()
     assert [film["id"] for film in strict.result["left_out"]] == ["F00003"]
@@ -77,14 +88,16 @@ def test_an_interrupted_run_ends_with_the_same_weights(client, lcsts, monkeypatc
 
     monkeypatch.setattr(training, "train", failing_once)
     broken = train(client, lcsts, epochs=2)
-    assert len(calls) == sum(chunk["step"].endswith("learn") for chunk in broken.chunks()) + 1 > 4
+    assert (
+        len(calls) == sum(chunk["step"].endswith("train_lstm") for chunk in broken.chunks()) + 1 > 4
+    )
     assert weights(client, broken) == weights(client, whole)
 
 
 def test_lcsts_is_read_in_pieces_in_any_encoding(client, lcsts, monkeypatch):
     whole = train(client, lcsts).result
     monkeypatch.setattr(corpus, "_BLOCK", 97)
-    monkeypatch.setattr(corpus_steps, "CHARACTERS_PER_PART", 4000)
+    monkeypatch.setattr(pair_steps, "CHARACTERS_PER_SHARD", 4000)
     cut_short = "<doc id=200>\n<summary>没有正文</summary>\n<short_text>被截"
     lcsts.write_text(lcsts.read_text("utf-8") + cut_short, "gbk", newline="\r\n")
     pieces = train(client, lcsts).result

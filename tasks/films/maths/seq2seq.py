@@ -4,6 +4,7 @@ Word ids are (step, text), padded at the end. No result depends on how much padd
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from nightmill.tasks.films import bag
-from nightmill.tasks.films.terms import Terms
-from nightmill.tasks.films.text import EOS, GO, PAD
+from nightmill.tasks.films.inputs.text import EOS, GO, PAD
+from nightmill.tasks.films.maths import bag
+from nightmill.tasks.films.maths.terms import Terms
+from nightmill.tasks.films.records import LstmModel
+from nightmill.tasks.learning import training
 
 Texts = Sequence[NDArray[np.int32]]
 
@@ -27,8 +30,9 @@ def padded(texts: Texts, device: torch.device) -> Tensor:
     return torch.from_numpy(ids).to(device)
 
 
-def pair_batches(ids: Texts, size: int, rng: np.random.Generator) -> list[tuple[Texts, Texts]]:
+def pair_batches(pairs: Terms, size: int, rng: np.random.Generator) -> list[tuple[Texts, Texts]]:
     """Of pairs about as long as each other, in a random order. Each text precedes its summary."""
+    ids = pairs.split()
     texts, summaries = ids[0::2], ids[1::2]
     order = np.argsort([len(words) for words in texts] + rng.random(len(texts)))
     band = size * (1 + len(texts) // (40 * size))  # texts of much the same length
@@ -38,11 +42,9 @@ def pair_batches(ids: Texts, size: int, rng: np.random.Generator) -> list[tuple[
     return [([texts[at] for at in rows], [summaries[at] for at in rows]) for rows in buckets]
 
 
-def view_batches(texts: Texts, size: int, rng: np.random.Generator) -> list[Texts]:
+def view_batches(texts: Terms, size: int, rng: np.random.Generator) -> list[Texts]:
     """Of the two halves of each text, with some words dropped."""
-    starts = np.cumsum([0, *map(len, texts)])
-    joined = Terms(np.zeros(0, np.uint64), np.concatenate(texts), starts)
-    views = (bag.halves(joined, rows, rng) for rows in bag.batches(len(texts), rng, size))
+    views = (bag.halves(texts, rows, rng) for rows in bag.batches(len(texts), rng, size))
     return [np.split(words, bounds[1:-1]) for words, bounds in views]
 
 
@@ -55,7 +57,7 @@ def by_length(texts: Texts, words: int = 8192) -> Iterator[NDArray[np.int64]]:
         order = order[size:]
 
 
-class Encoder(nn.Module):
+class BiLstm(nn.Module):
     """Two one-way LSTMs over padded batches: packed sequences take torch's slow path on a CPU."""
 
     def __init__(self, words: int, width: int, hidden: int) -> None:
@@ -116,7 +118,7 @@ class Summariser(nn.Module):
 
     def __init__(self, words: int, width: int, hidden: int) -> None:
         super().__init__()
-        self.encoder = Encoder(words, width, hidden)
+        self.encoder = BiLstm(words, width, hidden)
         self.bridge = nn.Linear(2 * hidden, 3 * hidden)
         self.decoder = nn.LSTM(width, hidden)
         cutoffs = [cutoff for cutoff in (800, 3000, 8000) if cutoff < words] or [words - 1]
@@ -165,5 +167,40 @@ class Summariser(nn.Module):
         return summaries
 
 
-def optimiser_for(model: nn.Module) -> torch.optim.Optimizer:
-    return torch.optim.Adam(model.parameters(), lr=2e-3, fused=True)
+def optimiser_for(network: nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.Adam(network.parameters(), lr=2e-3, fused=True)
+
+
+class Lstm:
+    """Either network on the best device: new, or from stored weights or a checkpoint."""
+
+    def __init__(self, model: LstmModel, stored: training.Arrays | None, seed: int) -> None:
+        torch.manual_seed(seed)
+        summarises = model.encoder == "seq2seq"
+        network: Any = (Summariser if summarises else BiLstm)(model.size, model.width, model.hidden)
+        self.network = network.to(training.best_device())
+        self.encoder: BiLstm = network.encoder if summarises else network
+        self.batches = pair_batches if summarises else view_batches
+        self._stored = stored
+        if stored:
+            training.load_weights(self.network, stored)
+
+    def embed(self, places: NDArray[Any], table: NDArray[Any]) -> None:
+        scaled = torch.from_numpy(table / (table.std() or 1))  # as large as the random ones
+        self.encoder.embedding.weight.data[places] = scaled.to(self.encoder.device)
+
+    @cached_property
+    def optimiser(self) -> torch.optim.Optimizer:
+        optimiser = optimiser_for(self.network)
+        if self._stored:
+            training.restore(self.network, optimiser, self._stored)
+        return optimiser
+
+    def train(self, batches: Sequence[Any], bfloat16: bool) -> float:
+        return training.train(self.network, self.optimiser, batches, self.network.loss, bfloat16)
+
+    def arrays(self, is_final: bool) -> training.Arrays:
+        """A checkpoint or, at a third of its size, the weights alone."""
+        if is_final:
+            return training.weights_of(self.network)
+        return training.checkpoint(self.network, self.optimiser)

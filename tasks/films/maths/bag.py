@@ -11,12 +11,13 @@ from numba import njit
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nightmill.tasks.films.terms import Terms, tf_idf
+from nightmill.tasks.films.maths.terms import Terms, tf_idf
 
 Floats = NDArray[np.float32]
-TEMPERATURE, DROPOUT, BATCH = 0.2, 0.3, 512
+# Tuned on the benchmark's two catalogues.
+TEMPERATURE, DROPOUT = 0.2, 0.3
 _RATE = 1.5
-_MOST_TERMS = 32_000
+_MOST_TERMS = 32_000  # which keeps a stored encoder under 20 MB
 
 
 def frequent(sample: Terms) -> Terms:
@@ -135,12 +136,12 @@ def contrast(views: Floats) -> tuple[float, Floats]:
     return float(loss), slopes * shrink
 
 
-def batches(count: int, rng: np.random.Generator, size: int = BATCH) -> list[NDArray[np.int64]]:
+def batches(count: int, rng: np.random.Generator, size: int) -> list[NDArray[np.int64]]:
     return np.array_split(rng.permutation(count), -(-count // size))
 
 
 def train(
-    texts: Terms, width: int, epochs: int, rng: np.random.Generator
+    texts: Terms, width: int, epochs: int, batch: int, rng: np.random.Generator
 ) -> tuple[Floats, list[float]]:
     """Term vectors, and each epoch's loss."""
     counts = texts.counts()
@@ -149,7 +150,7 @@ def train(
     squares, curve = np.zeros(len(table), np.float32), []
     for _ in range(epochs):
         losses = []
-        for rows in batches(len(texts), rng):
+        for rows in batches(len(texts), rng, batch):
             tokens, starts = halves(texts, rows, rng)
             views = sparse.csr_array((weights[tokens], tokens, starts), (2 * len(rows), len(table)))
             loss, slopes = contrast(product(views, table))

@@ -8,7 +8,7 @@ Scores are kept so that higher is better: the correlation, minus the squared dis
 blend. Of equal scores the earlier film wins.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,7 +17,7 @@ from numba import njit
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nightmill.tasks.films.grades import BINS, GRADES, Scale
+from nightmill.tasks.films.maths.grades import BINS, GRADES, PAIR_COUNTS, Scale
 
 F = TypeVar("F")
 _STRIP = 512  # rows of the tile that are in memory at a time
@@ -40,6 +40,9 @@ class Side(NamedTuple):
     films: NDArray[np.int32]
     floors: NDArray[np.float64]  # like `scores`, of worst cases
     bars: NDArray[np.float64]  # (metric, film): what a pair must reach to matter
+
+
+Tile = tuple[Side, Side, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,11 @@ def _exact(x: Any, y: Any, x_mean: float, y_mean: float) -> tuple[float, float]:
 
 
 @kernel(inline="always")
-def _case(a: Side, b: Side, i: int, j: Any, product: Any, match: float, luck: float) -> Any:
-    """A pair's scores from its rough product: at best with a `luck` of 1, at worst with -1."""
-    pearson = product * a.units[i] * b.units[j] + luck * (a.errors[i] + b.errors[j])
+def _case(a: Side, b: Side, i: int, j: Any, product: Any, match: float, sign: float) -> Any:
+    """A pair's scores from its rough product: at best with a `sign` of 1, at worst with -1."""
+    pearson = product * a.units[i] * b.units[j] + sign * (a.errors[i] + b.errors[j])
     x, y, shift = a.spreads[i], b.spreads[j], a.means[i] - b.means[j]
-    level = (x * x + y * y + a.vectors.shape[1] * shift * shift) * (1 - luck * 1e-9)
+    level = (x * x + y * y + a.vectors.shape[1] * shift * shift) * (1 - sign * 1e-9)
     return pearson, 2 * x * y * pearson - level, pearson + match
 
 
@@ -216,52 +219,37 @@ def _arrays(matrix: Any) -> tuple[Any, Any, Any]:
     return matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), values
 
 
-def has_exact_int8() -> bool:
-    """Without VNNI instructions, the CPU's int8 products saturate."""
-    import torch
-
-    return bool(torch.cpu._is_vnni_supported())
-
-
-def _multiply(rows: NDArray[Any], columns: NDArray[Any], out: NDArray[Any]) -> None:
-    if rows.dtype == np.int8:
-        import torch
-
-        torch._int_mm(
-            torch.from_numpy(rows), torch.from_numpy(columns).T, out=torch.from_numpy(out)
-        )
-    else:
-        np.matmul(rows, columns.T, out=out)
-
-
 def tile(
-    rows: Block, columns: Block, top: int, scale: Scale, int8: bool = False
-) -> tuple[Side, Side, NDArray[Any]]:
+    rows: Block,
+    columns: Block,
+    top: int,
+    scale: Scale,
+    int8_matmul: Callable[..., Any] | None = None,
+) -> Tile:
     """Both blocks' best lists, and pair counts by (Pearson bin, distance bin, distance grade).
 
     A block against itself is done as its upper triangle, and both sides are then the same.
     """
-    is_diagonal, int8 = rows.first == columns.first, int8 and has_exact_int8()
+    is_diagonal, int8 = rows.first == columns.first, int8_matmul is not None
     a, a_rough = side_of(rows, top, int8)
     b, b_rough = (a, a_rough) if is_diagonal else side_of(columns, top, int8)
     lexical = _arrays(rows.matches), _arrays(columns.matches.tocsc())
     ruler = (scale.bin_width**-2, *(np.float32(cut / scale.bin_width) for cut in scale.cuts))
-    counts, waiting = np.zeros((BINS, BINS, len(GRADES)), np.int64), np.empty((_WAITING, 4))
+    counts, waiting = np.zeros(PAIR_COUNTS, np.int64), np.empty((_WAITING, 4))
     space, held = (np.zeros(len(b_rough)), np.empty(_RUN, np.uint16), counts.ravel(), waiting), 0
     buffer = np.empty(_STRIP * len(b_rough), np.int32 if int8 else np.float32)
     for start in range(0, len(a_rough), _STRIP):
         strip, others = a_rough[start : start + _STRIP], b_rough[start * is_diagonal :]
         products = buffer[: len(strip) * len(others)].reshape(len(strip), -1)
-        _multiply(strip, others, products)
+        (int8_matmul or np.matmul)(strip, others.T, products)
         held = _scan(a, b, start, products, lexical, ruler, space, held)
     offer(a, b, waiting[:held])
     return a, b, counts
 
 
-def best_of(
-    scores: Sequence[NDArray[np.float64]], films: Sequence[NDArray[np.int32]]
-) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
-    """Merges lists that were found for the same films in different tiles."""
-    all_scores, all_films = np.concatenate(scores, axis=2), np.concatenate(films, axis=2)
-    order = np.lexsort((all_films, -all_scores))[..., : scores[0].shape[2]]
-    return np.take_along_axis(all_scores, order, 2), np.take_along_axis(all_films, order, 2)
+def merged(one: dict[str, NDArray[Any]], other: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """Of the lists that two tiles found for the same films, and the pairs that they counted."""
+    both = {name: np.concatenate([one[name], other[name]], 2) for name in ("scores", "films")}
+    order = np.lexsort((both["films"], -both["scores"]))[..., : one["films"].shape[2]]
+    best = {name: np.take_along_axis(values, order, 2) for name, values in both.items()}
+    return best | {"pairs": one["pairs"] + other["pairs"]}

@@ -1,13 +1,13 @@
 """Texts as terms, and the sparse vectors whose product is the lexical part of `blend`.
 
 A term is a word, a Chinese character, or a character with its neighbour. It is known by a
-64-bit hash, so that parts of a catalogue agree on it without sharing a dictionary.
+64-bit hash, so that shards of a catalogue agree on it without sharing a dictionary.
 """
 
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -17,15 +17,16 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nightmill.tasks.films.text import HAN
+from nightmill.tasks.films.inputs.text import HAN, UNK
 
 _UNSPACED = f"{HAN}\u3040-\u30ff\u0e00-\u0e7f"  # with kana and Thai
 _TOKEN = re.compile(f"[^\\W_{_UNSPACED}]+|\\S")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
-_STEM_LETTERS = 7
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_STEM_LETTERS = 7  # stored encoders depend on it
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
 
-# What a perfect match adds to `blend`, beside a Pearson correlation of at most 1.
+# What a perfect match adds to `blend`, beside a Pearson correlation of at most 1. The text's
+# weight was tuned on the benchmark's catalogues; the others are a judgement.
 WEIGHTS = {"text": 8.0, "genre": 0.6, "director": 0.5, "cast": 1.0}
 
 
@@ -40,6 +41,9 @@ class Terms:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
+    def split(self) -> list[NDArray[np.int32]]:
+        return np.split(self.tokens, self.starts[1:-1]) if len(self) else []
+
     def counts(self) -> sparse.csr_array:
         """(text, term)"""
         parts = (np.ones(len(self.tokens), np.float32), self.tokens, self.starts)
@@ -53,23 +57,16 @@ class Terms:
         kept = tokens >= 0
         return Terms(keys, tokens[kept], np.append(0, np.cumsum(kept))[self.starts])
 
-    def excerpts(self, every: int, longest: int) -> "Terms":
-        """The beginnings of evenly spaced texts."""
-        firsts = self.starts[:-1:every]
-        lengths = np.minimum(np.diff(self.starts)[::every], longest)
-        starts = np.append(0, np.cumsum(lengths))
-        at = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
-        return _numbered(self.keys[self.tokens[at]], starts)
-
 
 def _numbered(hashes: NDArray[np.uint64], starts: NDArray[np.int64]) -> Terms:
     tokens, keys = pd.factorize(hashes)
     return Terms(keys, tokens.astype(np.int32), starts)
 
 
-def joined(parts: Sequence[Terms]) -> Terms:
-    starts = np.append(0, np.cumsum(np.concatenate([np.diff(part.starts) for part in parts])))
-    return _numbered(np.concatenate([part.keys[part.tokens] for part in parts]), starts)
+def excerpts(shards: Iterable[Terms], every: int, longest: int) -> Terms:
+    """The beginnings of evenly spaced texts."""
+    texts = [one.keys[tokens[:longest]] for one in shards for tokens in one.split()[::every]]
+    return _numbered(np.concatenate(texts), np.cumsum([0, *map(len, texts)]))
 
 
 def _hashes(words: Iterable[str]) -> NDArray[np.uint64]:
@@ -91,6 +88,14 @@ def of_lists(lists: Iterable[list[str]]) -> Terms:
     """Each item is a term: a genre, say, or an actor."""
     items, tokens, starts = _indexed(lists)
     return Terms(_hashes(items), tokens, starts)
+
+
+def of_words(texts: Iterable[list[str]], known: list[str]) -> Terms:
+    """For an LSTM: each token is its word's place in the vocabulary."""
+    words, tokens, starts = _indexed(texts)
+    places = {word: place for place, word in enumerate(known)}
+    ids = np.array([places.get(word, UNK) for word in words], np.int32)
+    return Terms(np.arange(len(known), dtype=np.uint64), ids[tokens], starts)
 
 
 def _stem(word: str) -> str:
@@ -120,16 +125,16 @@ def tf_idf(counts: sparse.csr_array, weights: NDArray[Any]) -> sparse.csr_array:
     )
 
 
-def lexicon(parts: Iterable[Terms], field: str) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
+def lexicon(shards: Iterable[Terms], field: str) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
     """The terms by which films can match, and their weights."""
     keys, total = np.zeros(0, np.uint64), 0
     films: NDArray[Any] = np.zeros(0)
     uses: NDArray[Any] = np.zeros(0)
-    for part in parts:
-        at, keys = pd.factorize(np.append(keys, part.keys))
-        films = np.bincount(at, np.append(films, np.bincount(part.counts().indices)))
-        uses = np.bincount(at, np.append(uses, np.bincount(part.tokens)))
-        total += len(part)
+    for shard in shards:
+        at, keys = pd.factorize(np.append(keys, shard.keys))
+        films = np.bincount(at, np.append(films, np.bincount(shard.counts().indices)))
+        uses = np.bincount(at, np.append(uses, np.bincount(shard.tokens)))
+        total += len(shard)
     weights = np.log((total + 1) / films)
     if field != "text":
         return keys, weights.astype(np.float32)

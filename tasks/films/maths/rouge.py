@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean
 
-from nightmill.tasks.films.text import HAN
+from nightmill.tasks.films.inputs.text import HAN
 
 NAMES = ("ROUGE-1", "ROUGE-2", "ROUGE-L")
 _UNIT = re.compile(f"[{HAN}]|[^\\s{HAN}]+")

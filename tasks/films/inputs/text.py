@@ -2,15 +2,16 @@
 
 import html
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
 
-HAN = "\u3400-\u9fff\U00020000-\U0003134f"
+from nightmill import cells
+from nightmill.tasks.learning.features import vocabulary
+
+HAN = cells.HAN
 MARKS = ("<PAD>", "<UNK>", "<GO>", "<EOS>")
 PAD, UNK, GO, EOS = range(4)
-RARE = 3  # a word is known when it was seen more often than this
+RARE = 3  # the classic method knows a word that it has seen more often than this
 
 _CHINESE_STOP_WORDS = """
     的 地 得 了 着 过 是 在 和 与 及 以及 或 或者 而 而且 并 并且 但 但是 却 也 还 又 就 都 才 很
@@ -36,37 +37,9 @@ _PLACEHOLDER = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Filters:
-    """The classic filters. Words are counted after the stop words have gone."""
-
-    chinese_only: bool = False
-    min_words: int | None = None
-    max_words: int | None = None
-    max_unknown: int | None = None
-
-    @property
-    def count_words(self) -> bool:
-        return (self.min_words, self.max_words, self.max_unknown) != (None, None, None)
-
-    def objection(self, words: list[str], known: Collection[str]) -> str | None:
-        if self.min_words is not None and len(words) < self.min_words:
-            return f"fewer than {self.min_words} words"
-        if self.max_words is not None and len(words) > self.max_words:
-            return f"more than {self.max_words} words"
-        limit = self.max_unknown
-        if limit is not None and sum(word not in known for word in words) > limit:
-            return f"more than {limit} unknown words"
-        return None
-
-
-def fold(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
-
-
 def clean(text: str, chinese_only: bool = False) -> str:
     """Folded, without markup and links. Empty where nothing usable is left."""
-    text = _MARKUP.sub(" ", fold(html.unescape(text)))
+    text = _MARKUP.sub(" ", cells.fold(html.unescape(text)))
     if len(text) < 60 and _PLACEHOLDER.fullmatch(text):
         return ""
     if chinese_only:
@@ -91,19 +64,11 @@ def join(words: list[str]) -> str:
     return re.sub(f"(?<=[{HAN}]) (?=[{HAN}])", "", " ".join(words))
 
 
-def vocabulary_of(counts: Counter[str], limit: int, rare: int = RARE) -> list[str]:
-    """The marks, then the known words from the commonest down."""
-    known = [word for word, count in counts.items() if count > rare]
-    return [*MARKS, *sorted(known, key=lambda word: (-counts[word], word))[:limit]]
+def known_words(counts: Counter[str], limit: int, rare: int = RARE) -> list[str]:
+    return [*MARKS, *vocabulary(counts, rare + 1, limit)]
 
 
-_NAMED = re.compile(r"""['"]name['"]\s*:\s*(['"])(.*?)\1\s*[,}]""")
-_SEPARATOR = re.compile(f"[|/,;、\n]|(?<=[{HAN}])\\s+(?=[{HAN}])")
-
-
-def listed(cell: str) -> list[str]:
-    """The distinct items of "剧情 / 爱情", "Drama|Comedy", "['Drama']" or "[{'name': 'Drama'}]"."""
-    cell = fold(cell).replace("n/a", "")
-    items = [name for _, name in _NAMED.findall(cell)] or _SEPARATOR.split(cell)
-    tidy = (" ".join(item.strip("[]'\" \t\r-.?").split()) for item in items)
-    return list(dict.fromkeys(item for item in tidy if item and not _PLACEHOLDER.fullmatch(item)))
+def names(cell: str) -> list[str]:
+    """The distinct genres or people that a cell lists, in one spelling and without placeholders."""
+    found = dict.fromkeys(map(cells.spelling, cells.items(cells.fold(cell), of_names=True)))
+    return [name for name in found if not (cells.is_missing(name) or _PLACEHOLDER.fullmatch(name))]

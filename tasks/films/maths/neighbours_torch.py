@@ -1,4 +1,4 @@
-"""`neighbours.tile` with the screen on a GPU. The few candidates are scored on the CPU as ever."""
+"""`neighbours.tile` with a faster screen, in int8 or on a GPU. Candidates are scored as ever."""
 
 from typing import Any
 
@@ -6,11 +6,24 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nightmill.tasks.films.grades import BINS, GRADES, Scale
-from nightmill.tasks.films.neighbours import Block, Side, offer, side_of
+from nightmill.tasks.films.maths.grades import BINS, GRADES, PAIR_COUNTS, Scale
+from nightmill.tasks.films.maths.neighbours import Block, Tile, offer, side_of, tile
 from nightmill.tasks.learning.training import best_device
 
-_STRIP = 2048
+_STRIP = 2048  # rows of the tile that are on the GPU at a time
+
+
+def has_exact_int8() -> bool:
+    """Without VNNI instructions, the CPU's int8 products saturate."""
+    return bool(torch.cpu._is_vnni_supported())
+
+
+def _int8_matmul(left: NDArray[Any], right: NDArray[Any], out: NDArray[Any]) -> None:
+    torch._int_mm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(out))
+
+
+def int8_tile(rows: Block, columns: Block, top: int, scale: Scale) -> Tile:
+    return tile(rows, columns, top, scale, _int8_matmul if has_exact_int8() else None)
 
 
 def _on_device(array: NDArray[Any]) -> torch.Tensor:
@@ -32,13 +45,13 @@ def _hopeful(score: torch.Tensor, error: Any, is_pair: torch.Tensor, top: int) -
     return is_pair & torch.ge(score + error, torch.minimum(*bars))
 
 
-def tile(rows: Block, columns: Block, top: int, scale: Scale) -> tuple[Side, Side, NDArray[Any]]:
+def gpu_tile(rows: Block, columns: Block, top: int, scale: Scale) -> Tile:
     a, a_units = side_of(rows, top)
     b, b_units = (a, a_units) if rows.first == columns.first else side_of(columns, top)
     width, error = a_units.shape[1], a.errors[0] + b.errors[0]
     others, means, spreads = _on_device(b_units), _on_device(b.means), _on_device(b.spreads)
     places, postings = _on_device(b.first + np.arange(len(b_units))), _sparse(columns.matches.T)
-    counts = np.zeros((BINS, BINS, len(GRADES)), np.int64)
+    counts = np.zeros(PAIR_COUNTS, np.int64)
     for start in range(0, len(a_units), _STRIP):
         strip = slice(start, start + _STRIP)
         mean, spread = _on_device(a.means[strip, None]), _on_device(a.spreads[strip, None])

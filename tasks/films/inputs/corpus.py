@@ -1,27 +1,18 @@
-"""Reads what the summariser learns from: pairs of text and summary, and word vectors."""
-
-from __future__ import annotations
+"""Reads the summariser's pairs of text and summary, from LCSTS files and from tables."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any
 
-from nightmill import DataError, File, Reading, Table, artifacts, read_batches
-from nightmill.storage.reading import layout
-from nightmill.tasks.films import text
+from nightmill import DataError, File, Reading, Table, open_bytes, open_text, read_batches
 
-if TYPE_CHECKING:
-    from nightmill import Sheet
-
-_BLOCK = 1 << 20
+_BLOCK = 1 << 20  # characters
 _DOCUMENT = re.compile(r"<doc\b[^<>]*>")
-_MAX_WIDTH = 1024
 
 
 def is_lcsts(file: File) -> bool:
-    with layout.open_bytes(artifacts(), file) as stream:
+    with open_bytes(file) as stream:
         head = stream.read(1 << 14).replace(b"\0", b"")  # which makes UTF-16 tags ASCII
     return re.search(rb"<doc\b[^<>]*>\s*<(summary|short_text|human_label)>", head) is not None
 
@@ -50,7 +41,7 @@ def _lcsts(file: File, encoding: str | None, reading: Reading) -> Iterator[tuple
         return content if closed else ""
 
     reading.files[file.name] = "LCSTS"
-    with layout.open_text(artifacts(), file, encoding) as stream:
+    with open_text(file, encoding) as stream:
         rest = ""
         for block in chain(iter(lambda: stream.read(_BLOCK), ""), ["<doc>"]):
             *documents, rest = _DOCUMENT.split(rest + block)
@@ -76,50 +67,9 @@ def pair_columns(
             f"Say which columns of {table.files[0].name} to use, with --text and --summary. "
             f"It has: {', '.join(name[:30] for name in sheet.columns[:20])}."
         )
-    shorter, longer = sorted(filled, key=lambda name: _usual_length(sheet, name))
-    if len(longer) > max(20, _usual_length(sheet, longer) / 5):  # that is a text, not a name
+    lengths = {name: sheet.text(name).str.len().median() for name in filled}
+    shorter, longer = sorted(filled, key=lengths.__getitem__)
+    if len(longer) > max(20, lengths[longer] / 5):  # that is a text, not a name
         table = replace(table, options=replace(table.options, no_header=True))
         return pair_columns(table, None, None)
     return table, longer, shorter
-
-
-def _usual_length(sheet: Sheet, name: str) -> float:
-    return float(sheet.text(name).str.len().median())
-
-
-def read_word_vectors(file: File, vocabulary: list[str]) -> tuple[dict[int, Any], int]:
-    """The vectors of the words in the vocabulary, by their place in it, and their width."""
-    import numpy as np
-
-    places = {word: place for place, word in enumerate(vocabulary)}
-    found: dict[int, Any] = {}
-    width = 0
-    with layout.open_text(artifacts(), file) as stream:
-        for number, line in enumerate(stream, 1):
-            if not width:
-                cells = line.split()
-                if not cells or (len(cells) == 2 and "".join(cells).isdigit()):
-                    continue
-                width = len(cells) - 1
-            word, _, rest = line.replace("\t", " ").partition(" ")
-            place = places.get(text.fold(word))
-            if place is None and number > 2:
-                continue
-            try:
-                vector = np.array(rest.split(), np.float32)
-                if (
-                    len(vector) != width
-                    or not 0 < width <= _MAX_WIDTH
-                    or not np.isfinite(vector).all()
-                ):
-                    raise ValueError
-            except ValueError:
-                raise DataError(
-                    f"{file.name}, line {number}: word2vec text has a word on each line and then "
-                    f"the same count of numbers, at most {_MAX_WIDTH:,}. Binary files are not read."
-                ) from None
-            if place is not None:
-                found.setdefault(place, vector)
-    if not width:
-        raise DataError(f"{file.name} holds no word vectors.")
-    return found, width

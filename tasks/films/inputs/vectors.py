@@ -1,0 +1,60 @@
+"""Reads the vectors that a user brings: of films as .npy, and of words as word2vec text."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from nightmill import DataError, File, artifacts, cells, open_text
+
+_MAX_COLUMNS, _MAX_WIDTH = 4096, 1024  # they bound a chunk's memory
+
+
+def open_vectors(file: File) -> NDArray[Any]:
+    """A .npy matrix, mapped and not loaded. Nothing in the file is ever unpickled."""
+    with artifacts().open(file.artifact) as stream:
+        try:
+            is_first_format = npy.read_magic(stream) == (1, 0)
+            header = npy.read_array_header_1_0 if is_first_format else npy.read_array_header_2_0
+            shape, by_columns, kind = header(stream)
+            if kind.kind not in "fiub" or len(shape) != 2 or not 2 <= shape[1] <= _MAX_COLUMNS:
+                raise ValueError(f"it holds {kind} in the shape {shape}")
+            return np.memmap(stream, kind, "r", stream.tell(), shape, "F" if by_columns else "C")
+        except ValueError as error:
+            raise DataError(
+                f"{file.name} must be a whole .npy matrix of numbers, with a row for each film "
+                f"and 2 to {_MAX_COLUMNS:,} columns: {error}."
+            ) from None
+
+
+def read_word_vectors(file: File, vocabulary: list[str]) -> dict[int, NDArray[np.float32]]:
+    """The vectors of the words in the vocabulary, by their place in it."""
+    places = {word: place for place, word in enumerate(vocabulary)}
+    found: dict[int, NDArray[np.float32]] = {}
+    width = 0
+    with open_text(file) as stream:
+        for number, line in enumerate(stream, 1):
+            if not width:
+                fields = line.split()
+                if not fields or (len(fields) == 2 and "".join(fields).isdigit()):
+                    continue
+                width = len(fields) - 1
+            word, _, rest = line.replace("\t", " ").partition(" ")
+            place = places.get(cells.fold(word))
+            if place is None and number > 2:
+                continue
+            try:
+                vector = np.array(rest.split(), np.float32)
+                if not (0 < len(vector) == width <= _MAX_WIDTH and np.isfinite(vector).all()):
+                    raise ValueError
+            except ValueError:
+                raise DataError(
+                    f"{file.name}, line {number}: word2vec text has a word on each line and then "
+                    f"the same count of numbers, at most {_MAX_WIDTH:,}. Binary files are not read."
+                ) from None
+            if place is not None:
+                found.setdefault(place, vector)
+    if not width:
+        raise DataError(f"{file.name} holds no word vectors.")
+    return found

@@ -1,0 +1,1 @@
+"""The encoders and the search for neighbours, as plain functions over arrays."""

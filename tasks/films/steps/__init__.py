@@ -1,0 +1,1 @@
+"""The chunks of `films.similar` and `films.summariser`."""

@@ -1,0 +1,119 @@
+"""From a catalogue to its terms, and to vectors by the default encoder, shard by shard."""
+
+from typing import Any
+
+import numpy as np
+
+from nightmill import (
+    Artifact,
+    DataError,
+    Table,
+    artifacts,
+    champion,
+    metric,
+    restored,
+    step,
+    use_model,
+)
+from nightmill.tasks.films.inputs import catalogue, text
+from nightmill.tasks.films.inputs.vectors import open_vectors
+from nightmill.tasks.films.maths import bag, terms
+from nightmill.tasks.films.records import (
+    FAMILIES,
+    TAGS,
+    BagModel,
+    Catalogue,
+    LstmModel,
+    Search,
+    Shard,
+    TrainingSettings,
+)
+
+FILMS_PER_SHARD = 12_288  # which keeps a worker under 1 GB
+MAX_NEIGHBOURS = 10_000_000  # films times --top
+TRAINING_FILMS, _TERMS_OF_EACH = 20_000, 2000  # they bound the time to train
+
+
+def get_terms(stored: Artifact) -> terms.Terms:
+    return terms.Terms(**artifacts().get_arrays(stored))
+
+
+@step
+def read_catalogue(data: Table, search: Search) -> Catalogue:
+    store, stored, used = artifacts(), None, None
+    is_required = search.encoder == "seq2seq" or search.version
+    if is_required or (search.reuse and champion(FAMILIES[search.encoder])):
+        model, used = use_model(FAMILIES[search.encoder], search.version)
+        is_bag = search.encoder == "auto"
+        stored = restored(BagModel, model.payload) if is_bag else restored(LstmModel, model.payload)
+    rows, reading = catalogue.read_films(data, search, stored)
+    films, left_out = rows[rows.reason == ""], rows[rows.reason != ""]
+    catalogue.require_two(len(films), reading)
+    if search.top > (most := MAX_NEIGHBOURS // len(films)):
+        raise DataError(f"For {len(films):,} films --top is at most {most}.")
+    if search.vectors and len(matrix := open_vectors(search.vectors)) != reading.rows:
+        raise DataError(
+            f"{search.vectors.name} has {len(matrix):,} vectors but the catalogue has "
+            f"{reading.rows:,} rows. Give one for each row, in the same order."
+        )
+    shards = []
+    count = max(-(-len(films) // FILMS_PER_SHARD), 1 + (len(films) > 4000))  # work for two
+    for places in np.array_split(np.arange(len(films)), count):
+        shard, given = films.iloc[places], None
+        if search.vectors:
+            exact = np.float32 if np.can_cast(matrix.dtype, np.float32) else np.float64
+            given = store.put_arrays({"vectors": matrix[shard.position.values - 1].astype(exact)})
+        shards.append(Shard(store.put_frame(shard), len(shard), given))
+    return Catalogue(shards, len(films), store.put_frame(left_out), reading, stored, used)
+
+
+@step
+def find_terms(films: Artifact) -> dict[str, Artifact]:
+    """Of the synopses, and of each column of tags."""
+    table, found = artifacts().get_arrow(films), {}
+    for field in ("text", *TAGS):
+        if field in table.column_names:
+            cells = table[field].to_pylist()
+            one = terms.of_lists(map(text.names, cells)) if field in TAGS else terms.of_texts(cells)
+            found[field] = artifacts().put_arrays(vars(one))
+    return found
+
+
+@step
+def weigh_terms(shards: list[dict[str, Artifact]]) -> Artifact:
+    arrays: dict[str, Any] = {}
+    for field in shards[0]:
+        keys, weights = terms.lexicon((get_terms(shard[field]) for shard in shards), field)
+        arrays |= {f"{field}/keys": keys, f"{field}/weights": weights}
+    return artifacts().put_arrays(arrays)
+
+
+@step
+def sample_terms(shards: list[Artifact], films: int) -> Artifact:
+    every = -(-films // TRAINING_FILMS)
+    sample = terms.excerpts(map(get_terms, shards), every, _TERMS_OF_EACH)
+    return artifacts().put_arrays(vars(bag.frequent(sample)))
+
+
+@step
+def train_bag(
+    sample: Artifact, half: int, settings: TrainingSettings
+) -> tuple[Artifact, list[float]]:
+    """Half of the encoder's 256 dimensions, and each epoch's loss."""
+    rng = np.random.default_rng([settings.seed, half])
+    table, losses = bag.train(get_terms(sample), 128, settings.epochs, settings.batch, rng)
+    for epoch, loss in enumerate(losses, 1):
+        metric(f"loss of half {half + 1}", epoch, loss)
+    return artifacts().put_arrays({"table": table}), losses
+
+
+@step
+def combine_bags(sample: Artifact, halves: list[Artifact]) -> BagModel:
+    tables = [artifacts().get_arrays(half)["table"] for half in halves]
+    return BagModel(artifacts().put_arrays(bag.combine(get_terms(sample), tables)))
+
+
+@step
+def encode_with_bag(model: BagModel, synopses: Artifact) -> Artifact:
+    vectors = bag.encode(artifacts().get_arrays(model.weights), get_terms(synopses))
+    return artifacts().put_arrays({"vectors": vectors})
