@@ -15,7 +15,7 @@ import pandas as pd
 
 from benchmarks.harness import Row, best_time, real_file, scratch_mill, speed
 from nightmill import Client
-from nightmill.tasks.borrowing import networks
+from nightmill.tasks.borrowing.maths import networks
 
 PEER_SCRIPT = Path(__file__).with_name("borrowing_peer.py")
 

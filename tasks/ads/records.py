@@ -1,44 +1,77 @@
-"""What the steps pass to each other."""
+"""What the steps pass each other, what a model stores, and the jobs' results."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from nightmill import Artifact, Contest, Reading, Table
+from nightmill import Artifact, Cell, Model, Part, Reading, Table
 
 Method = Literal["logistic", "bp", "ensemble"]
 Operator = Literal["weighted-average", "max-min", "max-product", "bounded-sum"]
+Ranking = Literal["expected", "b1"]
+Quality = dict[str, float]  # micro_f1, precision, recall, pushed
+Row = dict[str, Cell]
 GRADES = ("very high", "high", "medium", "low", "very low")
 FACTORS = ("purchase_desire", "viewership", "competitor_price", "bidders")
 
 
 @dataclass(frozen=True)
-class Survey:
-    arrays: Artifact  # x, y, fold, coding
-    form: dict[str, Any]  # the part of a model's payload that says how to read a record
-    rows: int
-    shares: list[float]  # of each category, among those who answered
-    popular: dict[str, float]  # the scores of pushing the popular categories to everyone
-    rival: tuple[int, float] | None  # the champion's version, and its micro-F1 on these rows
-    reading: Reading
+class Questionnaire:
+    """How a household's record is read."""
+
+    columns: list[str]
+    categories: list[str]
+    encoder: Artifact
+    means: Artifact
+    ranges: dict[str, tuple[float, float]]
+    numbered: bool  # whether equal records were told apart when they were put in folds
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A method's networks, and how they did out of fold."""
-
+class AdModel(Questionnaire):
     method: Method
     shape: list[int]
     weights: Artifact
     threshold: float
-    scores: dict[str, float]
-    by_category: list[dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Survey:
+    arrays: Artifact  # x, y, hashes, coding
+    questionnaire: Questionnaire
+    rows: int
+    shares: list[float]  # of each category, among those who answered
+    popular: Quality  # of pushing the popular categories to everyone
+    rival: tuple[Model, Part] | None  # the champion, and these rows for it to read
+    reading: Reading
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A method's networks, and how they did out of fold."""
+
+    model: AdModel
+    quality: Quality
+    by_category: list[Quality]
     curve: list[tuple[int, float, float]]  # update, training error, held-out error
 
-    def against(self, survey: Survey) -> Contest | None:
-        if survey.rival is None:
-            return None
-        (version, theirs), ours = survey.rival, self.scores["micro_f1"]
-        return Contest(version, "Micro-F1", ours, theirs, survey.rows, ours >= theirs)
+
+@dataclass(frozen=True)
+class TrainingResult:
+    method: Method
+    network: str
+    threshold: float
+    rows: int
+    categories: list[str]
+    methods: dict[str, Quality]
+
+
+@dataclass(frozen=True)
+class MatchResult:
+    households: int
+    audience: dict[str, int]
+    pushed_nothing: int
+    model_version: int
 
 
 @dataclass(frozen=True)
@@ -49,15 +82,16 @@ class Audience:
 
 @dataclass(frozen=True)
 class Rules:
-    """How slots are evaluated."""
+    """How slots are evaluated and priced."""
 
-    factors: list[str]
-    levels: list[str]
-    weights: list[str]
+    price_column: str
+    factors: Sequence[str]
+    levels: Sequence[str]
+    weights: Sequence[str]
     ahp: Table | None
     entropy: bool
     operator: Operator
-    rank_by: Literal["expected", "b1"]
+    rank_by: Ranking
 
 
 @dataclass(frozen=True)
@@ -69,8 +103,52 @@ class Book:
 
 
 @dataclass(frozen=True)
+class FactorEffect:
+    value: float | None  # None where the factor was voted on
+    grade: str
+    effect: float  # what it adds to the slot's weighted grade, against the average slot
+
+
+@dataclass(frozen=True)
+class SlotPrice:
+    slot: str
+    b1: float
+    b2: float
+    b3: float
+    b4: float
+    b5: float
+    grade: str
+    rank: int
+    reserve: float
+    score: float
+    last_reserve: float | None
+    change: float | None
+    factors: dict[str, FactorEffect]
+
+
+@dataclass
+class LastAuction:
+    cycle: str
+    revenue: float
+    under_these_reserves: float | None = None
+
+
+@dataclass(frozen=True)
+class PriceResult:
+    cycle: str
+    last_cycle: str | None
+    weighting: str
+    ahp: dict[str, float] | None  # how consistent the matrix is
+    weights: dict[str, float]
+    operator: Operator
+    rank_by: Ranking
+    slots: list[SlotPrice]
+    replay: LastAuction | None
+
+
+@dataclass(frozen=True)
 class Priced:
-    result: dict[str, Any]
+    result: PriceResult
     rows: Artifact
     notes: list[str]
     last_bids: Book | None  # the last cycle's, under the new reserves
@@ -87,7 +165,41 @@ class Sale:
 
 
 @dataclass(frozen=True)
-class Settled:
-    result: dict[str, Any]
-    awards: Artifact
-    bids: Artifact
+class Totals:
+    revenue: float
+    fill_rate: float
+    winners: int
+    median_price_5s: float
+
+
+@dataclass(frozen=True)
+class Replay(Totals):
+    reserve: str
+    change: float | None  # in revenue, against no reserve
+
+
+@dataclass(frozen=True)
+class ReplayResult:
+    cycle: str | None
+    replays: list[Replay]
+
+
+@dataclass(frozen=True)
+class SlotSales:
+    slot: str
+    capacity_s: float
+    sold_s: float
+    revenue: float
+
+
+@dataclass(frozen=True)
+class AuctionResult(Totals):
+    cycle: str
+    priced_by: str
+    bids: int
+    repeated_bids: int
+    slots: list[SlotSales]
+    top_advertisers: dict[str, float]
+    awards: list[Row]
+    lost: dict[str, int]  # by reason
+    losing_bids: list[Row]

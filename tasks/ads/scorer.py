@@ -1,18 +1,17 @@
 """Scores households for every ad category with a stored model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from nightmill import Artifacts, DataError, Sheet
-from nightmill.tasks.ads import matching
+from nightmill import DataError, Model, Scores, Sheet, artifacts, restored
+from nightmill.tasks.ads.maths import matching
+from nightmill.tasks.ads.records import AdModel
 from nightmill.tasks.learning.features import UNKNOWN, Encoder, Feature
 from nightmill.tasks.learning.network import Floats
 
-MAX_ANSWERS = 50
+MAX_ANSWERS = 50  # of a question: the commonest
 _FILLED = "blank, illegal or unseen, so the mean"
 
 
@@ -43,29 +42,28 @@ def inputs(encoder: Encoder, sheet: Sheet, ranges: Mapping[str, Sequence[float]]
     return x
 
 
-class Scorer:
-    def __init__(self, payload: dict[str, Any], artifacts: Artifacts) -> None:
-        self.encoder = Encoder.from_json(artifacts.get_json(payload["encoder"]))
-        self._means = artifacts.get_arrays(payload["means"])["means"]
-        self._ranges, self._categories = payload["ranges"], pa.array(payload["categories"])
-        self.threshold: float = payload["threshold"]
-        self.weights = artifacts.get_arrays(payload["weights"])["weights"]
-        shape = [len(self._means), *payload["shape"][1:]]
-        self.network = matching.network_of(payload["method"], shape)
+class AdScorer:
+    def __init__(self, model: Model) -> None:
+        self.model = stored = restored(AdModel, model.payload)
+        self.encoder = Encoder.from_json(artifacts().get_json(stored.encoder))
+        self._means = artifacts().get_arrays(stored.means)["means"]
+        self._categories = pa.array(stored.categories)
+        self.weights = artifacts().get_arrays(stored.weights)["weights"]
+        self.network = matching.network_of(stored.method, [len(self._means), *stored.shape[1:]])
 
     def inputs(self, sheet: Sheet) -> Floats:
-        x = inputs(self.encoder, sheet, self._ranges)
+        x = inputs(self.encoder, sheet, self.model.ranges)
         return np.where(np.isnan(x), self._means, x)
 
-    def score(self, sheet: Sheet) -> dict[str, NDArray[Any]]:
+    def __call__(self, sheet: Sheet) -> Scores:
         x = self.inputs(sheet)
-        if len(sheet) >= 20:
+        if len(sheet) >= 20:  # a few records may all be odd by chance
             self._check_coding(sheet)
         scores = matching.predict(self.network, self.weights[-1], x).T.ravel()
         return {
             "category": self._categories.take(np.arange(len(scores)) % len(self._categories)),
             "score": scores,
-            "push": (scores >= self.threshold).astype(np.int8),
+            "push": (scores >= self.model.threshold).astype(np.int8),
         }
 
     def _check_coding(self, sheet: Sheet) -> None:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from nightmill import ColumnOf, DataError, Outcome, Rows, Seed, Table, about, gather, job, progress
-from nightmill.tasks.borrowing import steps
-from nightmill.tasks.borrowing.callnumbers import Scheme
-from nightmill.tasks.borrowing.periods import Calendar
-from nightmill.tasks.borrowing.request import Columns
+from nightmill import ColumnOf, DataError, Outcome, Seed, Table, about, job
+from nightmill.tasks.borrowing.inputs.callnumbers import Scheme
+from nightmill.tasks.borrowing.maths.periods import Calendar
+from nightmill.tasks.borrowing.records import Columns
 
 
 def _calendar(closed: Sequence[int], starts: Sequence[int]) -> Calendar:
@@ -41,24 +40,9 @@ async def forecast(
     seed: Seed = 0,
 ) -> Outcome:
     """Forecast a library's loans for each class of books, by month and by semester."""
-    progress(0, "Reading loans")
+    from nightmill.tasks.borrowing import flows
+
     columns = Columns(series, date, count, scheme, depth)
-    calendar = _calendar(closed_month, semester_start)
-    history = await steps.read_history(data, columns, calendar, horizon)
-    progress(None, "Forecasting and backtesting")
-    blocks = history.blocks
-    runs = await gather(
-        gather(
-            steps.forecast_block(history.loans, history.timeline, known, block, blocks, seed)
-            for block in range(blocks)
-        )
-        for known in [history.timeline.known, *history.origins]
-    )
-    progress(0.9, "Writing the report")
-    summary = await steps.summarise(history, runs, horizon)
-    return Outcome(
-        summary.result,
-        {"borrowing_forecasts": Rows([summary.rows], built_in=True)},
-        report=summary.report,
-        reading=history.readings,
+    return await flows.forecast(
+        data, columns, _calendar(closed_month, semester_start), horizon, seed
     )

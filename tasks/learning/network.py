@@ -148,20 +148,3 @@ def fit(
         weights -= unbiased * mean / (np.sqrt(square) + 1e-8)
         if after and after(update):
             return
-
-
-class Adam:
-    """Updates the weights in place. `decay` is decoupled weight decay."""
-
-    def __init__(self, weights: Floats, decay: float = 0.0) -> None:
-        self._weights, self._decay, self._steps = weights, decay, 0
-        self._mean, self._square = np.zeros_like(weights), np.zeros_like(weights)
-
-    def step(self, gradient: Floats, rate: float) -> None:
-        self._steps += 1
-        self._mean += 0.1 * (gradient - self._mean)
-        self._square += 0.001 * (gradient * gradient - self._square)
-        if self._decay:
-            self._weights *= 1 - rate * self._decay
-        unbiased = rate * (1 - 0.999**self._steps) ** 0.5 / (1 - 0.9**self._steps)
-        self._weights -= unbiased * self._mean / (np.sqrt(self._square) + 1e-8)

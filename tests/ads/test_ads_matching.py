@@ -92,6 +92,30 @@ def test_each_of_several_choices_in_an_answer_counts(client):
     assert rows["push"].tolist() == [1, 0, 0, 1]
 
 
+def test_ids_and_names_are_no_questions_but_a_bracketed_list_is(client):
+    rng = np.random.default_rng(0)
+    survey = demo.survey(600).assign(
+        userId=rng.choice(10**6, 600, replace=False),
+        name=[f"Surname{a}, Given{b}" for a, b in rng.integers(0, 80, (600, 2))],
+        pets=[str(rng.permutation(["cat", "dog", "fish"])[:2].tolist()) for _ in range(600)],
+    )
+    uses = train(client, survey)["reading"][0]["columns"]
+    assert uses["userId"].startswith("unused") and uses["name"].startswith("unused")
+    assert uses["pets"] == "several choices"
+
+
+def test_none_is_a_no_and_a_skipped_question_is_unknown(client):
+    survey = demo.survey(100)
+    no = np.resize(["none", "没有", "✗"], 100)
+    words = survey.assign(食品=np.where(survey["食品"], "✔️", no))
+    words.loc[0, "食品"] = "(跳过)"
+    train(client, survey.assign(食品=survey["食品"][1:]))
+    train(client, words, name="words")
+    assert match(client, survey, name="words").equals(match(client, survey))
+    with pytest.raises(JobFailed, match="both 0 and -1"):
+        train(client, survey.assign(食品=[-1, *survey["食品"][1:]]))
+
+
 def test_a_survey_of_one_question_is_still_cross_validated(client):
     survey = demo.survey(400)[["性别", "化妆品"]]
     scores = train(client, survey, label="化妆品")["methods"]
@@ -107,17 +131,25 @@ def test_a_new_version_must_be_as_good_on_rows_that_neither_learnt(client):
     assert "were not compared" in train(client, survey, label=LABELS[:2])["model"]["reason"]
 
 
+def test_a_champion_of_other_choices_or_columns_is_not_compared(client):
+    survey = demo.survey(100)[["年龄", "性别", "爱好"]]
+    train(client, survey, label="爱好")
+    for other in (survey.replace("阅读", "旅游"), survey.drop(columns="性别")):
+        assert "could not be compared" in train(client, other, label="爱好")["model"]["reason"]
+
+
 def test_chunks_and_the_model_server_give_the_same_scores(client, monkeypatch):
     survey = demo.survey(100)
     train(client, survey)
     whole = match(client, survey)
     monkeypatch.setattr(prediction, "ROWS_PER_CHUNK", 30)
     job = client.submit("ads.match", data=survey).wait()
-    assert sum(chunk["step"].endswith(".score") for chunk in job.chunks()) == 4
+    assert sum(chunk["step"] == "ads.score_records" for chunk in job.chunks()) == 4
     assert job.table("ad_matches")[whole.columns].equals(whole)
     assert job.result["audience"] == whole.groupby("category")["push"].sum().to_dict()
     record = survey.to_dict("records")[:1]
-    (served,) = ModelServer(client.store).predict("ads", "default", record, None, None, {})
+    answer = ModelServer(client.store).predict("ads", "default", record, None, None, {})
+    (served,) = answer["predictions"]
     assert served["matches"] == whole.drop(columns="record_id")[:6].to_dict("records")
 
 

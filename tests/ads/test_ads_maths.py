@@ -9,7 +9,7 @@ from scipy.stats import entropy
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
-from nightmill.tasks.ads import auction, fuzzy, matching
+from nightmill.tasks.ads.maths import auction, fuzzy, matching
 
 
 def test_the_textbook_fuzzy_examples(real_data):
@@ -112,7 +112,9 @@ def test_logistic_regression_agrees_with_scikit_learn_and_skips_unknown_labels()
     x, y, fold = generated()
     y[0, y[1] == 1] = np.nan
     coding = matching.standardising(x)
-    weights, _ = matching.train("logistic", matching.Recipe(penalty=5), x, y, fold, coding, 0)
+    weights, _ = matching.train(
+        "logistic", matching.TrainingSettings(penalty=5), x, y, fold, coding, 0
+    )
     ours = matching.predict(matching.network_of("logistic", [4, 2]), weights[-1], x)
     for scores, labels in zip(ours, y, strict=True):
         known, z = ~np.isnan(labels), (coding @ x).T
@@ -124,8 +126,8 @@ def test_a_fold_s_labels_do_not_reach_the_networks_that_score_it():
     x, y, fold = generated(200)
     y[:, fold == 0] = np.arange(40) % 2
     flipped = np.where(fold == 0, 1 - y, y)
-    recipe, coding = matching.Recipe(), np.eye(4, dtype=np.float32)
-    one, other = (matching.train("bp", recipe, x, t, fold, coding, 0)[0] for t in (y, flipped))
+    training, coding = matching.TrainingSettings(), np.eye(4, dtype=np.float32)
+    one, other = (matching.train("bp", training, x, t, fold, coding, 0)[0] for t in (y, flipped))
     assert np.array_equal(one[0], other[0])
     assert not np.array_equal(one[1], other[1])
 

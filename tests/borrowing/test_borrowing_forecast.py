@@ -6,7 +6,8 @@ import pytest
 
 from nightmill.client import JobFailed
 from nightmill.storage.errors import DataError
-from nightmill.tasks.borrowing import demo, steps
+from nightmill.tasks.borrowing import demo
+from nightmill.tasks.borrowing.steps import forecasting
 
 PROFILE = np.array([60, 40, 140, 130, 120, 100, 60, 50, 140, 130, 130, 100])
 
@@ -77,6 +78,11 @@ def test_long_and_wide_tables_give_the_same_forecast(client, tmp_path):
     split = table.assign(年份=table["月份"].str[:4], 月份=table["月份"].str[5:] + "月")
     for other in (dated, split):
         pd.testing.assert_frame_equal(run(client, other)[1], expected)
+
+
+def test_a_class_is_one_however_it_is_spelt(client):
+    table = counts(24, ["5"]).assign(类别=np.resize(["5", "5", "5.0", "５*"], 24))
+    assert set(run(client, table)[1]["series"]) == {"5"}
 
 
 def test_a_column_of_numbers_counts_in_a_daily_tally_but_not_in_records(client):
@@ -151,8 +157,8 @@ def test_earlier_runs_are_scored_on_the_months_since(client):
     assert score["relative_error"] == pytest.approx(missed / both["借阅量"].sum(), rel=1e-4)
 
 
-def test_classes_keep_their_forecasts_across_blocks(client, monkeypatch):
-    monkeypatch.setattr(steps, "_CLASSES_PER_BLOCK", 2)
+def test_classes_keep_their_forecasts_across_shards(client, monkeypatch):
+    monkeypatch.setattr(forecasting, "_CLASSES_PER_SHARD", 2)
     _, rows = run(client, counts(24, "abcde"))
     sizes = [best(rows, name).iloc[:12].mean() / 100 for name in "abcde"]
     assert sizes == pytest.approx([1, 2, 3, 4, 5], rel=0.1)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
-from nightmill.tasks.borrowing import backtest, callnumbers, methods, networks, seasons, smoothing
-from nightmill.tasks.borrowing.grey import gm11
-from nightmill.tasks.borrowing.periods import Calendar, Timeline
+from nightmill.tasks.borrowing.inputs import callnumbers
+from nightmill.tasks.borrowing.maths import backtest, methods, networks, seasons, smoothing
+from nightmill.tasks.borrowing.maths.grey import gm11
+from nightmill.tasks.borrowing.maths.periods import Calendar, Timeline
 
 PROFILE = np.array([0.6, 0.4, 1.4, 1.3, 1.2, 1.0, 0.6, 0.5, 1.4, 1.3, 1.3, 1.0])
 
@@ -119,7 +120,7 @@ def test_any_history_gives_finite_forecasts_of_zero_or_more(months):
 def test_errors_are_weighted_by_loans_on_the_cells_that_all_models_share():
     actual = np.array([[100.0, 100], [10, 10]])
     forecasts = {"best": actual + 10, "naive": np.array([[50, np.nan], [10, 10]])}
-    by_class, overall = backtest.Trials(actual, actual, forecasts, np.array([1, 2])).errors()
+    by_class, overall = backtest.Backtests(actual, actual, forecasts, np.array([1, 2])).errors()
     assert by_class["best"].tolist() == [0.1, 1]
     assert overall == pytest.approx({"best": 30 / 120, "naive": 50 / 120})
 

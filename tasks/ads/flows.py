@@ -1,0 +1,135 @@
+"""Training and matching; pricing a cycle's slots; and settling or replaying its bids."""
+
+from collections.abc import Sequence
+
+from nightmill import Artifact, NewModel, Outcome, Rows, Table, gather, predict_table, progress
+from nightmill.tasks.ads import reports
+from nightmill.tasks.ads.records import (
+    Audience,
+    Book,
+    Method,
+    Replay,
+    ReplayResult,
+    Rules,
+    Sale,
+    Totals,
+    TrainingResult,
+)
+from nightmill.tasks.ads.steps import matching, pricing, selling
+
+# A chunk each, slowest first. None tries all of a method's settings in the one chunk.
+_PLAN: list[tuple[Method, int | None]] = [
+    ("ensemble", 0),
+    ("ensemble", 1),
+    ("bp", None),
+    ("logistic", None),
+]
+_REPLAYED_AT = (0.5, 0.75, 1, 1.25, 1.5)  # times the reserves
+
+
+async def train(
+    data: Table,
+    labels: Sequence[str],
+    ignore: Sequence[str],
+    ranges: Sequence[str],
+    single: Sequence[str],
+    method: str,
+    promote: bool,
+    seed: int,
+) -> Outcome:
+    progress(0.05, "reading")
+    target = ", ".join(sorted(labels))
+    survey = await matching.read_survey(data, target, labels, ignore, ranges, single)
+    progress(None, "cross-validating")
+    tried = await gather(
+        matching.try_method(survey.arrays, survey.questionnaire, one, only, seed)
+        for one, only in _PLAN
+        if method in ("auto", one)
+    )
+    tried.sort(key=lambda one: -one.quality["squared_error"])
+    candidates = {one.model.method: one for one in tried}
+    kept = max(candidates.values(), key=lambda one: one.quality["micro_f1"])
+    model, contest = kept.model, None
+    if survey.rival:
+        contest = await matching.meet_champion(survey, *survey.rival, kept.quality["micro_f1"])
+    methods = {str(name): one.quality for name, one in candidates.items()}
+    result = TrainingResult(
+        model.method,
+        "-".join(map(str, model.shape)),
+        model.threshold,
+        survey.rows,
+        model.categories,
+        methods | {"popular": survey.popular},
+    )
+    metrics = {"method": model.method} | kept.quality
+    return Outcome(
+        result,
+        model=NewModel("ads", model, metrics, contest, promote, target, model.columns),
+        report=reports.training(survey, list(candidates.values()), kept),
+        reading=[survey.reading],
+    )
+
+
+async def match(data: Table, id_column: str | None, version: int | None) -> Outcome:
+    found = await predict_table("ads", data, id_column, version)
+    result = await matching.count_audience(found.parts, found.model)
+    return found.outcome("ad_matches", result, reports.matches(result), built_in=True)
+
+
+async def price(
+    slots: Table, rate_card: Table, cycle: str | None, rules: Rules, audience: Audience | None
+) -> Outcome:
+    progress(0.1, "pricing")
+    priced = await pricing.price_slots(slots, rate_card, cycle, rules, audience)
+    result = priced.result
+    if priced.last_bids and result.replay:
+        progress(0.6, "replaying the last auction")
+        replayed = await selling.add_up(await _settled(priced.last_bids), 0)
+        result.replay.under_these_reserves = replayed.revenue
+    tables = {"slot_prices": Rows([priced.rows], "cycle", result.cycle, built_in=True)}
+    report = reports.prices(result, priced.notes)
+    return Outcome(result, tables, report=report, reading=priced.reading)
+
+
+async def auction(
+    bids: Table,
+    rate_card: Table,
+    cycle: str | None,
+    audience: Audience | None,
+    replay: bool,
+    flat_reserves: Sequence[float],
+    reserve_column: str | None,
+) -> Outcome:
+    is_replay = bool(replay or flat_reserves or reserve_column)
+    progress(0.05, "reading")
+    sale = await selling.open_sale(bids, rate_card, cycle, audience, is_replay, reserve_column)
+    progress(None, "settling")
+    if is_replay:
+        replays = ReplayResult(sale.cycle or None, await _replays(sale, flat_reserves))
+        return Outcome(replays, report=reports.replays(replays), reading=sale.reading)
+    result, rows = await selling.close_sale(sale, await _settled(sale.book))
+    tables = {name: Rows([part], "cycle", sale.cycle, built_in=True) for name, part in rows.items()}
+    return Outcome(result, tables, report=reports.awards(result), reading=sale.reading)
+
+
+async def _settled(book: Book, times: float = 1, flat: float | None = None) -> list[Artifact]:
+    return await gather(selling.settle(book.bids, rows, times, flat) for rows in book.batches)
+
+
+async def _replays(sale: Sale, flat_reserves: Sequence[float]) -> list[Replay]:
+    async def under(name: str, times: float = 1, flat: float | None = None) -> tuple[str, Totals]:
+        parts = await _settled(sale.book, times, flat)
+        return name, await selling.add_up(parts, sum(sale.capacity.values()))
+
+    free = await under("none", flat=0)
+    median, base = free[1].median_price_5s, free[1].revenue
+    multiples = _REPLAYED_AT if sale.reserves else ()
+    others = await gather(
+        under(f"the median price, {median:,.2f}", flat=median),
+        (under(f"{flat:,.2f}", flat=flat) for flat in flat_reserves),
+        (under(f"{times:.0%} of {sale.reserves}", times) for times in multiples),
+    )
+    return [
+        Replay(**vars(totals), reserve=name, change=totals.revenue / base - 1 if base else None)
+        for name, totals in (free, *others)
+    ]

@@ -1,0 +1,1 @@
+"""From the survey, the slots, the audience and the bids to arrays."""

@@ -1,0 +1,105 @@
+"""Survey answers as people give them: ticks, several choices in a cell, and illegal ones."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from nightmill import DataError, Sheet, cells
+from nightmill.tasks.learning.features import word_counts
+from nightmill.tasks.learning.network import Floats
+
+MAX_CATEGORIES = 100
+_NOTHING = {"none", "无", "無", "没有", "沒有", "都没有", "以上都不是"}
+_MALE, _FEMALE = re.compile(r"(?<![a-z])(male|man|m)\b|男"), re.compile(r"female|woman|\bf\b|女")
+_SEX = re.compile(r"q?[\d\W]*(your |[您你]的)?(sex|gender|性别|性別)是?\W*(\(.*\))?")
+_SEX_BOX = re.compile(r"(?:is|sex|gender|性别|性別)?[\W_]*(male|female|男|女)性?\W*")
+
+
+def _says_none(cell: str) -> bool:
+    return cells.spelling(cell) in _NOTHING
+
+
+def is_blank(cell: str) -> bool:
+    """To a survey's question, "none" is an answer."""
+    return not _says_none(cell) and (cells.is_missing(cell) or cell in ("(空)", "(跳过)"))
+
+
+def read_labels(sheet: Sheet, names: Sequence[str]) -> tuple[list[str], Floats]:
+    """The categories, and (category, row): 1, 0, or NaN where unknown."""
+    y = np.array([sheet.uncounted().yes_no(name, strict=False) for name in names], np.float32)
+    for name, ticks in zip(names, y, strict=True):
+        ticks[sheet.each(name, _says_none)] = 0
+        is_other = np.isnan(ticks) & ~sheet.each(name, is_blank)
+        if len(names) == 1 and is_other.sum() > (ticks == 1).sum():
+            return _chosen(sheet, name)
+        remedy = "is neither yes nor no. Write 1 or 0, or leave it blank if unknown."
+        sheet.refuse_any(is_other, name, remedy)
+    return list(names), y
+
+
+def _chosen(sheet: Sheet, name: str) -> tuple[list[str], Floats]:
+    def choices(cell: str) -> list[str]:
+        return [] if is_blank(cell) else cells.items(cell)
+
+    counts = word_counts(sheet, name, choices)
+    commonest_last = sorted(counts, key=lambda one: (counts[one], one))
+    spelling = {cells.spelling(one): one for one in commonest_last if not _says_none(one)}
+    if len(spelling) > MAX_CATEGORIES:
+        raise DataError(
+            f"Column '{name}' has {len(spelling):,} different choices; the limit is "
+            f"{MAX_CATEGORIES} categories. Separate several choices with | or ;."
+        )
+    keys = sorted(spelling)
+    codes, distinct = sheet.distinct(name)
+    sets = [set(map(cells.spelling, choices(cell))) for cell in distinct]
+    table = np.array([[key in some if some else np.nan for some in sets] for key in keys])
+    return [spelling[key] for key in keys], table.astype(np.float32)[:, codes]
+
+
+def _ticks_both_sexes(cell: str) -> bool:
+    text = cells.spelling(cell)
+    is_both = bool(_MALE.search(text) and _FEMALE.search(text)) or text == "both"
+    return is_both or bool(re.fullmatch(r"\d ?[|,;、┋/+&] ?[1-9]", text))
+
+
+def _sex_columns(sheet: Sheet, inputs: Sequence[str]) -> list[str]:
+    """By name, or else by answers. Beside the viewer's own, "children's sex" may well be both."""
+
+    def has_both(name: str) -> bool:
+        given = set(map(cells.spelling, sheet.distinct(name)[1][:50]))
+        return any(given >= pair for pair in ({"male", "female"}, {"m", "f"}, {"男", "女"}))
+
+    named = [name for name in inputs if _SEX.fullmatch(cells.spelling(name))]
+    return named or list(filter(has_both, inputs))
+
+
+def without_illegal(
+    sheet: Sheet,
+    inputs: Sequence[str],
+    ranges: dict[str, tuple[float, float]],
+    single: Sequence[str],
+) -> Sheet:
+    """Each of `single` is a column that takes one answer, or tick columns joined by commas."""
+    quiet, faults = sheet.uncounted(), {}
+    for name in _sex_columns(sheet, inputs):
+        faults[f"both sexes ticked in '{name}'"] = sheet.each(name, _ticks_both_sexes)
+    groups = [[name for name in inputs if _SEX_BOX.fullmatch(cells.spelling(name))]]
+    for given in single:
+        if found := sheet.find(given):
+            several = sheet.each(found, lambda cell: len(cells.items(cell)) > 1)
+            faults[f"several answers in '{found}'"] = several
+        else:
+            groups.append([sheet.column(name) for name in re.findall("[^,，]+", given)])
+    for group in groups:
+        if len(group) > 1:
+            ticked = np.sum([sheet.each(name, cells.yes_or_no, bool) for name in group], axis=0)
+            faults[f"more than one of {', '.join(group)} ticked"] = ticked > 1
+    for name, (low, high) in ranges.items():
+        values = quiet.numbers(name, strict=False)
+        faults[f"'{name}' outside {low:g} to {high:g}"] = (values < low) | (values > high)
+    illegal = np.zeros(len(sheet), bool)
+    for reason, rows in faults.items():
+        sheet.reading.count_dropped(f"illegal answer: {reason}", int((rows & ~illegal).sum()))
+        illegal |= rows
+    return sheet.take(~illegal)

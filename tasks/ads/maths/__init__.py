@@ -1,0 +1,1 @@
+"""Matching, fuzzy evaluation and the auction, as plain functions over arrays."""

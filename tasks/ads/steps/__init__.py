@@ -1,0 +1,1 @@
+"""The chunks of the four ad jobs."""

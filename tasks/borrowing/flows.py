@@ -1,0 +1,26 @@
+"""Forecasting from the last month, and again from earlier ones as backtests."""
+
+from nightmill import Outcome, Rows, Table, gather, progress
+from nightmill.tasks.borrowing.maths.periods import Calendar
+from nightmill.tasks.borrowing.records import Columns
+from nightmill.tasks.borrowing.steps.forecasting import forecast_shard, read_history
+from nightmill.tasks.borrowing.steps.results import summarise
+
+
+async def forecast(
+    data: Table, columns: Columns, calendar: Calendar, horizon: int, seed: int
+) -> Outcome:
+    progress(0, "Reading loans")
+    history = await read_history(data, columns, calendar, horizon)
+    progress(None, "Forecasting and backtesting")
+    runs = await gather(
+        gather(
+            forecast_shard(history.loans, history.timeline, known, shard, history.shards, seed)
+            for shard in range(history.shards)
+        )
+        for known in [history.timeline.known, *history.origins]
+    )
+    progress(0.9, "Writing the report")
+    result, rows, report = await summarise(history, runs, horizon)
+    tables = {"borrowing_forecasts": Rows([rows], built_in=True)}
+    return Outcome(result, tables, report=report, reading=history.readings)

@@ -1,0 +1,1 @@
+"""From sheets of loans to one array of classes by months."""

@@ -1,0 +1,1 @@
+"""The calendar and the forecasting methods, as plain functions over arrays."""

@@ -1,0 +1,75 @@
+"""What the steps pass each other, and the job's result."""
+
+from dataclasses import dataclass
+
+from nightmill import Artifact, Reading
+from nightmill.tasks.borrowing.inputs.callnumbers import Scheme
+from nightmill.tasks.borrowing.maths.periods import Timeline
+
+Errors = dict[str, float | None]  # the relative error of each model
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that the user names, and how call numbers become classes."""
+
+    series: str | None
+    date: str | None
+    count: str | None
+    scheme: Scheme
+    depth: int
+    year: str | None = None  # found, where it has a column of its own
+
+
+@dataclass(frozen=True)
+class History:
+    loans: Artifact  # "loans": (class, open month)
+    names: Artifact
+    timeline: Timeline
+    origins: list[int]  # for backtests, as months of history
+    shards: int
+    skipped: dict[str, str]  # class: why it has no forecast
+    notes: list[str]
+    readings: list[Reading]
+
+
+@dataclass(frozen=True)
+class BacktestErrors:
+    origins: list[str]
+    month: Errors
+    semester: Errors
+    semesters_ahead: dict[str, Errors]
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    job_id: str
+    as_of: str
+    first_month: str
+    months: int
+    relative_error: float | None
+    coverage: float | None
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    series: str
+    next_semester_loans: float | None
+    share: float | None
+    relative_error: dict[str, Errors]  # by month, and by semester
+    bp_epochs: int
+    gm11: dict[str, bool | float | None] | None  # GREY_FIGURES
+    remarks: list[str]
+
+
+@dataclass(frozen=True)
+class ForecastResult:
+    first_month: str
+    last_month: str
+    next_semester: str
+    next_semester_loans: float | None
+    backtest: BacktestErrors
+    earlier_runs: list[EarlierRun]
+    classes: list[ClassResult]
+    skipped: dict[str, str]
+    notes: list[str]
