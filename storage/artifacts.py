@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import importlib
 import io
 import json
 import time
@@ -82,25 +83,27 @@ class Artifacts:
         return json.loads(self.get_bytes(artifact))
 
     def put_arrays(self, arrays: Mapping[str, NDArray[Any]]) -> Artifact:
-        return self.put_bytes(_formats().to_safetensors(arrays))
+        return self.put_bytes(_late("formats").to_safetensors(arrays))
 
     def get_arrays(self, artifact: Artifact) -> dict[str, NDArray[Any]]:
-        arrays: dict[str, NDArray[Any]] = _formats().from_safetensors(self.get_bytes(artifact))
+        arrays: dict[str, NDArray[Any]] = _late("formats").from_safetensors(
+            self.get_bytes(artifact)
+        )
         return arrays
 
     def put_frame(self, frame: pd.DataFrame | pa.Table) -> Artifact:
         """An index that says something, such as the keys of a `groupby`, becomes columns."""
-        return self.put_bytes(_formats().to_parquet(frame))
+        return self.put_bytes(_late("formats").to_parquet(frame))
 
     def get_arrow(self, artifact: Artifact) -> pa.Table:
-        return _formats().from_parquet(self.get_bytes(artifact))
+        return _late("formats").from_parquet(self.get_bytes(artifact))
 
     def get_frame(self, artifact: Artifact) -> pd.DataFrame:
-        return _formats().to_pandas(self.get_arrow(artifact))
+        return _late("formats").to_pandas(self.get_arrow(artifact))
 
     def put_value(self, value: NDArray[Any] | pd.DataFrame | pd.Series) -> Artifact:
         """Whole, with its types and index. One that a flow passes on again is written once."""
-        data = _formats().to_bytes(value)
+        data = _late("whole_values").to_bytes(value)
         artifact = Artifact(f"sha256:{hashlib.sha256(data).hexdigest()}")
         if time.monotonic() > self._written.get(artifact, 0):
             self.put_bytes(data)
@@ -108,13 +111,12 @@ class Artifacts:
         return artifact
 
     def get_value(self, artifact: Artifact) -> Any:
-        return _formats().from_bytes(self.get_bytes(artifact))
+        return _late("whole_values").from_bytes(self.get_bytes(artifact))
 
 
-def _formats() -> Any:
-    from nightmill.storage import formats  # numpy and Arrow, which submission does without
-
-    return formats
+def _late(module: str) -> Any:
+    """These need numpy and Arrow, which submission does without."""
+    return importlib.import_module(f"nightmill.storage.{module}")
 
 
 def _lost(artifact: Artifact, how: str) -> DataError:

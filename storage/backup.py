@@ -147,6 +147,8 @@ def _copy_rows(
     kinds = columns.of(source, table)
     if not columns.declared(target, table):
         columns.create(target, table, partition_by, kinds)
+    elif added := kinds.keys() - columns.of(target, table).keys():
+        columns.add(target, table, partition_by, {n: kinds[n] for n in kinds if n in added})
     # Each run's decimals have their own number of places, which their text keeps.
     labels = {name: "text" if kind == "decimal" else kind for name, kind in kinds.items()}
     size = rows.batch_rows(labels)

@@ -60,10 +60,10 @@ def _to_arrow(frame: pd.DataFrame) -> pa.Table:
     if len(dict(columns)) < len(columns):
         twice = next(name for name, cells in columns if dict(columns)[name] is not cells)
         raise DataError(f"The DataFrame has two columns named '{twice}'. Rename one.")
-    return pa.table({name: _column(name, cells) for name, cells in columns})
+    return pa.table({name: plain_column(name, cells) for name, cells in columns})
 
 
-def _column(name: str, cells: pd.Series) -> pa.Array:
+def plain_column(name: str, cells: pd.Series) -> pa.Array:
     values = getattr(cells.dtype, "categories", cells)
     if str(values.dtype).startswith(("period", "interval")):
         cells = cells.astype(object).map(str, na_action="ignore")
@@ -123,66 +123,16 @@ def to_pandas(table: pa.Table) -> pd.DataFrame:
     for name, column in zip(table.column_names, table.columns, strict=True):
         is_blurred = column.null_count and pa.types.is_integer(column.type)
         if isinstance(column.type, pa.JsonType):
-            frame[name] = _objects([text and json.loads(text) for text in column.to_pylist()])
+            frame[name] = objects([text and json.loads(text) for text in column.to_pylist()])
         # With a blank among them, pandas makes floats of whole numbers, which rounds a long id.
         elif is_blurred and frame[name].abs().max() >= EXACT_IN_FLOAT:
-            frame[name] = _objects(column.to_pylist())
+            frame[name] = objects(column.to_pylist())
             frame[name] = frame[name].astype("UInt64" if column.type == pa.uint64() else "Int64")
     return frame
 
 
-def _objects(cells: list[Any]) -> NDArray[np.object_]:
+def objects(cells: list[Any]) -> NDArray[np.object_]:
     return np.fromiter(cells, object, len(cells))
-
-
-def to_bytes(value: NDArray[Any] | pd.DataFrame | pd.Series) -> bytes:
-    """An array as .npy. A frame or series as Arrow, which keeps its index and categories."""
-    out = io.BytesIO()
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        np.save(out, np.asarray(value, order="C"), allow_pickle=False)
-        return out.getvalue()
-    if isinstance(value, np.ndarray):
-        cells = {"shape": value.shape, "cells": value.ravel()}
-        return str(as_json([cells])[0].as_py()).encode()
-    frame = value.to_frame() if value.ndim == 1 else value.copy(deep=False)
-    nested = []
-    for at in np.flatnonzero(frame.dtypes == "object").tolist():
-        if pa.types.is_nested((cells := _column(str(frame.columns[at]), frame.iloc[:, at])).type):
-            cells = as_json(cells.to_pylist())
-        if isinstance(cells.type, pa.JsonType):
-            frame.isetitem(at, _objects(cells.to_pylist()))
-            nested.append(at)
-    try:
-        table = pa.Table.from_pandas(frame, nthreads=1)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise DataError(f"The DataFrame cannot be stored: {error}") from None
-    shape = {
-        "nested": nested,
-        "is_series": value.ndim == 1,
-        "has_name": value.ndim == 1 and value.name is not None,
-    }
-    table = table.replace_schema_metadata(table.schema.metadata | {b"nightmill": json.dumps(shape)})
-    with pa.ipc.new_stream(out, table.schema) as writer:
-        writer.write(table)
-    return out.getvalue()
-
-
-def from_bytes(data: bytes) -> NDArray[Any] | pd.DataFrame | pd.Series:
-    if data.startswith(b"\x93NUMPY"):
-        return np.load(io.BytesIO(data), allow_pickle=False)
-    if data.startswith(b"{"):
-        array = json.loads(data)
-        return _objects(array["cells"]).reshape(array["shape"])
-    table = pa.ipc.open_stream(data).read_all()
-    frame, shape = (
-        table.to_pandas(use_threads=False).copy(),
-        json.loads(table.schema.metadata[b"nightmill"]),
-    )
-    for at in shape["nested"]:
-        frame.isetitem(at, _objects([text and json.loads(text) for text in table[at].to_pylist()]))
-    if not shape["is_series"]:
-        return frame
-    return frame.iloc[:, 0] if shape["has_name"] else frame.iloc[:, 0].rename(None)
 
 
 def references_in(file: IO[bytes]) -> set[Artifact]:

@@ -44,8 +44,8 @@ def by_holder(db: Database, expired: sa.ColumnElement[bool] = _NO_JOB) -> dict[s
 
 
 def _own_text_columns(connection: sa.Connection) -> Iterator[sa.ColumnElement[Any]]:
-    written = connection.scalars(sa.select(schema.outputs.c.table_name).distinct()).all()
-    for name in set(written) - schema.metadata.tables.keys():
+    own = sa.select(schema.outputs.c.table_name).filter_by(built_in=False).distinct()
+    for name in connection.scalars(own).all():
         kinds = columns.of(connection, name)
         table = columns.selectable(name, kinds)
         yield from (table.c[one] for one in kinds if kinds[one] in ("text", "json"))

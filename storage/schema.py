@@ -193,6 +193,7 @@ outputs = Table(
     _required("column_names", Text),
     Column("column_kinds", Text),  # as the job gave them; the table's own where NULL
     Column("partition_by", Text),
+    _required("built_in", Boolean, "false"),
     Index("outputs_by_job", "job_id"),
     Index("outputs_by_age", "table_name", "name", "partition", "as_of"),
 )
@@ -235,6 +236,7 @@ deleted_models = Table(
 
 
 def result_table(table: str, /, **columns: Any) -> Table:
+    """One that every database starts with. Loading rows makes any other table or column."""
     return Table(
         table,
         metadata,

@@ -15,6 +15,7 @@ from nightmill.storage.ledger import attempts
 from nightmill.workers import app
 
 _FAULTS = os.environ["NIGHTMILL_FAULTS"].split(",")
+_MAIN = os.getpid()
 _commit, _send = attempts.commit, app.send
 
 
@@ -37,7 +38,7 @@ def commit(*arguments):
 
 
 def send(celery, chunks):
-    if chunks:
+    if chunks and os.getpid() != _MAIN:
         _die_once("die_before_send")
     if "deliver_twice" in _FAULTS:
         Path("deliver_twice").touch()

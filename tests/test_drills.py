@@ -161,7 +161,7 @@ def test_workers_outlive_an_empty_redis_and_a_postgresql_restart(mill, redis, po
         until(trace.exists)
         server.stop()
         gate.touch()
-        until(lambda: "Waiting. The database" in worker.log.read_text())
+        until(lambda: worker.log.read_text().count("The database failed") > 2)
         server.start()
         assert squares(mill.client().job(job_id)) == SQUARES
         assert trace.read_text().split() == ["0", "1", "2", "3"]

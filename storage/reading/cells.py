@@ -92,6 +92,7 @@ def items(cell: str, of_names: bool = False, version: int = 2) -> list[str]:
     if version == 1:
         found = [item.strip("'\" ") for item in re.split("[|;,、]", spelling(cell).strip("[]{}"))]
     elif not (found := [name for _, name in _NAMED.findall(cell)]):
-        parts = re.split(_NAME_SEPARATOR if of_names else _SEPARATOR, cell.strip("[]{}"))
+        inside = cell[1:-1] if re.fullmatch(r"[\[{][^\[\]]*[\]}]", cell) else cell
+        parts = re.split(_NAME_SEPARATOR if of_names else _SEPARATOR, inside)
         found = [item.strip().strip("'\"").strip() for item in parts]
     return list(dict.fromkeys(filter(None, found)))

@@ -18,11 +18,11 @@ _MOSTLY = 0.9  # a column keeps its role with this share of such cells; the othe
 # "id" is a word of its own, or follows the name of a thing: userId and userid, but not grid.
 _THINGS = (
     "user|car|item|ad|app|info|listing|record|row|order|customer|member|device|session|film|"
-    "movie|book|product|event|log|site|shop|store|u|uu|gu"
+    "movie|book|product|event|log|site|shop|store|patron|reader|u|uu|gu"
 )
 _CODE_NAME = re.compile(
-    rf"(.*[^a-z])?({_THINGS})?id|id[\W_].*|(.*[^a-z])?(code|zip|vin|phone)|no\.?|#|index|unnamed.*"
-    r"|.*(编号|編號|编码|代码|序号|单号|户号|手机号?|电话)"
+    rf"(.*[^a-z])?({_THINGS})?id|id[\W_].*|(.*[^a-z])?(code|barcode|postcode|zipcode|isbn|zip|vin|phone)|no\.?|#|index|unnamed.*"
+    r"|.*(编号|編號|编码|代码|序号|单号|户号|学号|证号|卡号|条码号?|手机号?|电话)"
 )
 _DATE_NAME = re.compile("date|日期|时间|時間")
 _TIME_NAME = re.compile(r"time|hour|day|^ts$|^dt$|_at$|小时")

@@ -50,7 +50,7 @@ class Load:
         known = schema.metadata.tables.get(table)
         if known is not None and not (built_in and known.info.get("result")):
             raise DataError(f"'{table}' cannot name a result table: nightmill has one of its own.")
-        self.table, self._partition_by, self._is_built_in = table, partition_by, known is not None
+        self.table, self._partition_by, self._is_built_in = table, partition_by, built_in
         self._profiles: dict[str, Profile] = {}
         self._counts = Counter({} if partition_by and partition is None else {partition or "": 0})
         self._spool, self._batches = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY), 0  # noqa: SIM115
@@ -99,14 +99,12 @@ class Load:
             with db.write() as connection:
                 self._fit(connection)
 
-        if not self._is_built_in:
-            patiently(attempt, _READER_SECONDS)
+        patiently(attempt, _READER_SECONDS)
 
     def _fit(self, connection: sa.Connection) -> dict[str, Kind]:
         """Creates the table, or adds and widens columns. Gives the kinds that they then have."""
         table = self.table
-        if not self._is_built_in:
-            database.lock(connection, table)
+        database.lock(connection, table)
         if not (declared := columns.declared(connection, table)):
             kinds = {name: profile.kind for name, profile in self._profiles.items()}
             if self._partition_by:
@@ -116,11 +114,15 @@ class Load:
             return kinds
         if not declared.keys() >= set(columns.STAMP):
             raise DataError(f"'{table}' cannot name a result table: the database has another.")
-        before = sa.select(outputs.c.partition_by).where(outputs.c.table_name == table).limit(1)
-        for was in set(connection.scalars(before)) - {self._partition_by}:
-            raise DataError(
-                f"The table {table} is partitioned by {was or 'no column'}. Keep it so."
-            )
+        before = sa.select(outputs.c.partition_by, outputs.c.built_in).filter_by(table_name=table)
+        for partition_by, is_built_in in connection.execute(before.limit(1)).all():
+            if is_built_in != self._is_built_in:
+                whose = "a built-in job" if is_built_in else "one of your own jobs"
+                raise DataError(f"'{table}' cannot name a result table here: {whose} writes it.")
+            if partition_by != self._partition_by:
+                raise DataError(
+                    f"Keep the table {table} partitioned by {partition_by or 'nothing'}."
+                )
         present, new, widened = columns.of(connection, table), {}, {}
         for given, profile in self._profiles.items():
             if (name := columns.find(given, present)) is None:
@@ -159,8 +161,6 @@ class Load:
 
     @contextmanager
     def _changing(self, connection: sa.Connection, change: str) -> Iterator[None]:
-        if self._is_built_in:
-            raise DataError(f"The built-in table {self.table} cannot {change}.")
         if not is_sqlite(connection):  # whoever comes to read meanwhile waits behind us
             connection.exec_driver_sql("SET LOCAL lock_timeout = '1s'")
         try:
@@ -192,6 +192,7 @@ class Load:
             "as_of": job.as_of,
             "column_names": json.dumps(list(self._profiles)),
             "column_kinds": None if self._is_built_in else json.dumps(labels),
+            "built_in": self._is_built_in,
             "partition_by": self._partition_by,
         }
         counts = (self._counts or {"": 0}).items()

@@ -34,7 +34,6 @@ def train(
     batches: Iterable[Batch],
     loss_of: Callable[[Batch], torch.Tensor],
     bfloat16: bool = False,
-    clip: float | None = None,
 ) -> float:
     """One update for each batch; gives the mean loss."""
     model.train()
@@ -45,8 +44,6 @@ def train(
             loss = loss_of(batch)
         optimiser.zero_grad()
         loss.backward()
-        if clip:
-            torch.nn.utils.clip_grad_norm_(model.parameters(), clip)
         optimiser.step()
         total, count = total + loss.detach(), count + 1
     if not math.isfinite(mean := total.item() / max(count, 1)):

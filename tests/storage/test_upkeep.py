@@ -215,14 +215,12 @@ def test_s3_needs_only_plain_requests_and_an_outage_fails_nothing(mill, s3, monk
     assert store.artifacts.get_bytes(store.artifacts.put_bytes(b"second")) == b"second"
     assert requests == ["put_object", "get_object"]
 
-    worker, handle = (
-        mill.start("worker", concurrency=1, jobs="own_jobs", prefix=WITH_FAULTS, faults="s3_away"),
-        client.submit("mine.naps"),
-    )
+    mill.start("worker", concurrency=1, jobs="own_jobs", prefix=WITH_FAULTS, faults="s3_away")
+    handle = client.submit("mine.naps")
     until((mill.folder / "s3_away").exists)
     s3.stop()
     (mill.folder / "s3_away").unlink()
-    until(lambda: "Waiting. The artifact store failed" in worker.log.read_text())
+    until(lambda: "Waiting. The artifact store failed" in str(handle.logs()))
     s3.start()
     assert handle.wait().table("squares")["square"].tolist() == [0, 1, 4, 9]
 

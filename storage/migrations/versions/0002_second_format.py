@@ -38,6 +38,15 @@ def upgrade() -> None:
         """UPDATE outputs SET partition_by = 'cycle'
            WHERE table_name IN ('slot_prices', 'slot_awards', 'slot_bids')"""
     )
+    op.add_column(
+        "outputs",
+        sa.Column("built_in", sa.Boolean(), nullable=False, server_default=sa.text("false")),
+    )
+    op.execute(
+        """UPDATE outputs SET built_in = true WHERE table_name IN ('car_prices', 'film_neighbours',
+               'borrowing_forecasts', 'ad_matches', 'slot_prices', 'slot_awards', 'slot_bids',
+               'ctr_predictions', 'ctr_factors')"""
+    )
     if op.get_bind().dialect.name == "sqlite":
         _record_stray_kinds(op.get_bind())
     _describe_models(op.get_bind())
@@ -143,7 +152,7 @@ def _describe_models(connection: sa.Connection) -> None:
 
 def _record_stray_kinds(connection: sa.Connection) -> None:
     """Format 1 let SQLite hold values of another type than their column's."""
-    outputs = "SELECT id, job_id, table_name, column_names FROM outputs"
+    outputs = "SELECT id, job_id, table_name, column_names FROM outputs WHERE NOT built_in"
     for output, job_id, table, names in connection.exec_driver_sql(outputs).all():
         if not connection.dialect.has_table(connection, table):  # the user has dropped it
             continue

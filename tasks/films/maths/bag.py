@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nightmill.tasks.films.maths.terms import Terms, tf_idf
+from nightmill.tasks.learning.adagrad import pace
 
 Floats = NDArray[np.float32]
 # Tuned on the benchmark's two catalogues.
@@ -66,8 +67,7 @@ def _descend(starts: Any, views: Any, values: Any, slopes: Any, table: Any, squa
             square = np.float32(1e-20)
             for k in range(len(gradient)):
                 square += gradient[k] * gradient[k]
-            squares[term] += square
-            rate, row = np.float32(_RATE / np.sqrt(squares[term])), table[term]
+            rate, row = pace(squares, term, square, _RATE, 0.0), table[term]
             for k in range(len(gradient)):
                 row[k] -= rate * gradient[k]
 
