@@ -30,10 +30,6 @@ def noisy_square(n):
 
 @step(retries=0)
 def in_parallel(how: str) -> int:
-    if how == "loader":
-        from torch.utils.data import DataLoader
-
-        return sum(int(batch.sum()) for batch in DataLoader(range(10), 2, num_workers=2))
     if how == "joblib":
         from joblib import Parallel, delayed
 

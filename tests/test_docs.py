@@ -13,7 +13,7 @@ from nightmill.storage.settings import Settings
 from nightmill.tasks.engine.catalogue import FAMILIES
 from support import COMMAND, ROOT, free_port, is_listening, until
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -50,11 +50,22 @@ def test_a_familys_example_runs_and_its_reports_render(mill, family):
 
 def test_the_python_examples_run(mill):
     family_jobs("cars", mill.folder)
-    module, test = blocks("own-jobs", "python")
+    module, _, test = blocks("own-jobs", "python")
     (mill.folder / "mine.py").write_text(module, "utf-8")
     assert "5 rows in value_counts" in run(mill, "sh", "-ec", blocks("own-jobs", "sh")[0])
     run(mill, sys.executable, "-c", test)
     assert "'cars': 200" in run(mill, sys.executable, "-c", blocks("using", "python")[0])
+
+
+def test_the_torch_sweep_runs_and_outlives_its_bad_trial(mill):
+    family_jobs("cars", mill.folder)
+    (mill.folder / "sweep.py").write_text(blocks("own-jobs", "python")[1], "utf-8")
+    assert "epoch 2: " in run(mill, "sh", "-ec", blocks("own-jobs", "sh")[1])
+    again, first = (mill.client().job(job["id"]) for job in mill.client().jobs())
+    *errors, diverged = first.result.values()
+    assert (max(errors) < 1, diverged) == (True, None)
+    assert list(first.metrics()) == ["error (rate=0.01)", "error (rate=0.05)"]
+    assert list(again.result) == ["0.02"]
 
 
 def test_the_http_example_runs(mill):
@@ -69,7 +80,10 @@ def test_the_http_example_runs(mill):
 
 def test_the_configuration_examples_are_valid(tmp_path):
     (tmp_path / "nightmill.toml").write_text(
-        "\n".join(blocks("scheduling", "toml") + blocks("input", "toml")), "utf-8"
+        "\n".join(
+            blocks("scheduling", "toml") + blocks("input", "toml") + blocks("deployment", "toml")
+        ),
+        "utf-8",
     )
     for config in (tmp_path / "nightmill.toml", ROOT / "examples" / "nightmill.toml"):
         findings = examine(Settings(home=tmp_path, config=config))

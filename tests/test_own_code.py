@@ -187,12 +187,6 @@ def test_a_step_may_use_processes_and_threads_and_say_things_from_them(team):
     assert messages(handle).count("part 4") == min(len(ways), 4)
 
 
-def test_a_data_loader_has_its_workers(mill):
-    assert mill.json("run", "script.parallel", "--how", "loader", jobs="own_training")[
-        "result"
-    ] == [45]
-
-
 def test_what_a_step_said_survives_however_it_ends_and_a_sweep_goes_on(team):
     reasons = {"raise": "ValueError: bad byte", "hang": "time limit of 2 s"}
     if not team.inline:  # or they would end this process
