@@ -12,7 +12,7 @@ WORKDIR /source
 COPY constraints.txt .
 RUN pip install --no-cache-dir -c constraints.txt ${TORCH_INDEX:+--extra-index-url "$TORCH_INDEX"} torch
 COPY . .
-RUN pip install --no-cache-dir -c constraints.txt '.[s3]'
+RUN pip install --no-cache-dir -c constraints.txt '.[mysql,s3]'
 
 USER nightmill
 WORKDIR /home/nightmill

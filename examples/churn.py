@@ -23,6 +23,7 @@ def fit(data: nm.Table, target: str) -> nm.NewModel:
     roles = {name: sheet.role(name) for name in sheet.columns if name != sheet.column(target)}
     roles = {name: role for name, role in roles.items() if role in ("number", "category")}
     split = nm.HoldOut(sheet, target, list(roles))
+    roles = {name: roles[name] for name in split.columns}  # none that gives the target away
     x = features(split.training, roles)
     means, spreads = x.mean(), x.std().replace(0, 1)
     fitted = LogisticRegression().fit(

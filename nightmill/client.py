@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from nightmill.scheduler.controls import Schedules
     from nightmill.storage.backup import Manifest
+    from nightmill.storage.reading.inspection import Inspection
     from nightmill.storage.results.rows import StoredRows
 
 _EVERYTHING = 2**30
@@ -69,6 +70,13 @@ class Client:
                 "parameters or input. Use a new key."
             )
         return Handle(self, job_id)
+
+    def inspect(self, data: Any, /, **options: Any) -> Inspection:
+        """How a table will be read, with the reading options that a job takes."""
+        from nightmill.storage.reading import inspection, queries
+
+        table = submission.table_to_inspect(self.store, data, options)
+        return inspection.inspect(self.artifacts, queries.run_query(self.store, table))
 
     def job(self, job_id: str) -> Handle:
         with self.store.db.read() as connection:
@@ -197,14 +205,16 @@ class Handle:
         """Removes an ended job with its rows, log and chunks."""
         deletion.delete_job(self._db, self.id)
 
-    def rows(self, name: str) -> StoredRows:
-        """A table, to read in batches."""
+    def rows(self, name: str, with_input: bool = False) -> StoredRows:
+        """A table, to read in batches. `with_input` puts the user's own columns before it."""
         if (state := self.state) != "succeeded":
             raise DataError(f"Job {self.id} is {state}; tables appear when a job has succeeded.")
-        return self._client.store.rows(self.id, name)
+        return self._client.store.rows(self.id, name, with_input)
 
-    def table(self, name: str, offset: int = 0, limit: int | None = None) -> pd.DataFrame:
-        return self.rows(name).frame(offset, limit)
+    def table(
+        self, name: str, offset: int = 0, limit: int | None = None, with_input: bool = False
+    ) -> pd.DataFrame:
+        return self.rows(name, with_input).frame(offset, limit)
 
     def report(self) -> dict[str, Any] | None:
         """The answer, charts and tables of the job's page, as data."""

@@ -2,10 +2,14 @@
 
 import json
 from datetime import datetime
-from typing import Any
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
 
 from nightmill.storage.registry import Listed
 from nightmill.tasks.reports import number
+
+if TYPE_CHECKING:
+    from nightmill.storage.reading.inspection import Inspection
 
 
 def reading_lines(reading: dict[str, Any]) -> list[str]:
@@ -19,6 +23,24 @@ def reading_lines(reading: dict[str, Any]) -> list[str]:
     return lines
 
 
+def inspection_lines(found: "Inspection") -> list[str]:
+    read = {"files": found.files, "rows": found.rows, "dropped": found.left_out, "cells": {}}
+    unmatched = [f"Rows whose key is {why}: {rows:,}." for why, rows in found.unmatched.items()]
+    problems = [column.problem for column in found.columns if column.problem]
+    return [*reading_lines(read), *unmatched, *problems, "To change a role: --type COLUMN=ROLE."]
+
+
+def inspection_grid(found: "Inspection") -> tuple[list[str], list[list[Any]]]:
+    def shown(sample: str, value: str | None) -> str:
+        return f"{sample} → {value}" if value not in (None, sample) else sample[:30]
+
+    rows = []
+    for one in found.columns:
+        samples = " | ".join(shown(*pair) for pair in zip_longest(one.samples, one.read_as))
+        rows.append([one.name, one.role, one.unit, one.blanks, samples])
+    return ["column", "role", "unit", "blanks", "samples"], rows
+
+
 def local_time(stamp: str | None) -> str:
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}" if stamp else ""
 
@@ -27,7 +49,11 @@ def parameter(value: Any) -> str:
     """An input shows as its files' names and hashes."""
     if isinstance(value, dict) and (value.keys() >= {"files", "query"} or "artifact" in value):
         files = [f"{f['name']} ({f['artifact'][:19]})" for f in value.get("files", [value])]
-        return ", ".join(files) or str(value["query"]["sql"])
+        shaping = value.get("shaping", {})
+        options = [f"{key} {one}" for key in ("where", "keep") for one in shaping.get(key, ())]
+        options += [f"{name} as {role}" for name, role in shaping.get("types", {}).items()]
+        options += [f"join {parameter(j['table'])} on {j['by']}" for j in shaping.get("joins", ())]
+        return "; ".join([", ".join(files) or str(value["query"]["sql"]), *options])
     if isinstance(value, list):
         return ", ".join(map(str, value))
     return "" if value is None else str(value)

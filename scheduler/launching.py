@@ -59,7 +59,7 @@ def prepare_run(store: Store, name: str, schedule: Schedule, due: datetime) -> R
 
 
 def _params(store: Store, entry: Entry, due: datetime) -> dict[str, Any]:
-    inputs = parameters.inputs_of(catalogue.find_job(store.settings, entry.job))
+    inputs = parameters.file_options(catalogue.find_job(store.settings, entry.job))
     times = submission.time_values(due)
 
     def resolved(value: Any, is_input: bool) -> Any:

@@ -272,3 +272,11 @@ def load(connection: sa.Connection) -> Load:
         counts(_chunks.queue, dispatch.IS_IN_FLIGHT),
         Query(StepLoad, by_step.group_by(recent.step)).all(connection),
     )
+
+
+def record_input(connection: sa.Connection, job_id: str, table: str) -> None:
+    connection.execute(sa.update(jobs).where(jobs.c.id == job_id).values(input=table))
+
+
+def input_of(connection: sa.Connection, job_id: str) -> Any:
+    return json.loads(connection.scalar(sa.select(jobs.c.input).filter_by(id=job_id)) or "null")

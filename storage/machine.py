@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -25,7 +26,9 @@ def _limits(controller: str, *files: str) -> Iterator[list[int]]:
 
 def usable_memory() -> int:
     limits = [*_limits("memory", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(n for (n,) in limits)])
+    limits += [[os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]]
+    limits += [[resource.getrlimit(resource.RLIMIT_AS)[0]]]
+    return min(limit for (limit,) in limits if limit > 0)
 
 
 def usable_cores() -> int:

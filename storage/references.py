@@ -35,11 +35,11 @@ def by_holder(db: Database, expired: sa.ColumnElement[bool] = _NO_JOB) -> dict[s
 
         # In this order, since a job that ends meanwhile moves its references down the list.
         return {
-            "inputs": found(jobs.c.params, where=has_input),
+            "inputs": found(jobs.c.params, jobs.c.input, where=has_input),
             "chunks": found(checkpoints.c.state)
             | found(chunks.c.arguments, chunks.c.result, where=is_kept),
             "results": found(jobs.c.result, jobs.c.report, *_own_text_columns(connection)),
-            "models": found(models.c.payload, models.c.metrics, models.c.contest),
+            "models": found(models.c.payload, models.c.metrics, models.c.contest, models.c.memory),
         }
 
 

@@ -29,6 +29,7 @@ class Model:
     columns: list[str]  # what it needs
     trained_at: str
     payload: Any
+    memory: Artifact | None = None  # of its training table
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class NewModel:
     promote: bool = False
     target: str = ""
     columns: Sequence[str] = ()
+    memory: Artifact | None = None  # which the engine adds, from the job's main table
 
 
 class Verdict(TypedDict):
@@ -151,7 +153,9 @@ def find(connection: sa.Connection, family: str, name: str, version: int | None 
     query = sa.select(models).where(_of(family, name), models.c.version == version)
     row = connection.execute(query).one()
     needs, payload = json.loads(row.input_columns), json.loads(row.payload)
-    return Model(family, name, version, row.target, needs, timestamp(row.created_at), payload)
+    return Model(
+        family, name, version, row.target, needs, timestamp(row.created_at), payload, row.memory
+    )
 
 
 def listing(connection: sa.Connection, limit: int = 2**30, offset: int = 0) -> list[Listed]:
@@ -209,6 +213,7 @@ def register(
             metrics=metrics,
             contest=new.contest and json.dumps(asdict(new.contest)),
             payload=payload,
+            memory=new.memory,
             as_of=job.as_of,
             created_at=NOW,
         )

@@ -55,6 +55,7 @@ jobs = Table(
     _required("notify_tries", Integer, "0"),
     Column("module", Text),
     _required("code_changed_at", Double, "0"),
+    Column("input", Text),  # the main table as it was read, which `source_row` refers to
     sa.CheckConstraint(
         "state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')", name="job_state"
     ),
@@ -167,6 +168,7 @@ models = Table(
     _required("as_of", Double, "0"),
     _required("has_reigned", Boolean, "false"),
     Column("contest", Text),
+    Column("memory", Text),  # an artifact
 )
 
 schedules = Table(

@@ -21,9 +21,9 @@ class Store:
         self.db = Database(settings.database_url)
         self.artifacts = Artifacts(settings.artifact_url, self.db, patience)
 
-    def rows(self, job_id: str, table: str) -> StoredRows:
-        from nightmill.storage.results.rows import (
-            StoredRows,  # pandas, which submission does without
-        )
+    def rows(self, job_id: str, table: str, with_input: bool = False) -> StoredRows:
+        from nightmill.storage.results import beside, rows  # pandas, which submission does without
 
-        return StoredRows(self.db, job_id, table)
+        if with_input:
+            return beside.RowsWithInput(self.db, self.artifacts, job_id, table)
+        return rows.StoredRows(self.db, job_id, table)

@@ -12,7 +12,7 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 from nightmill import Client  # noqa: E402
-from nightmill.storage.reading import settled  # noqa: E402
+from nightmill.storage.reading import settled, sheet, source  # noqa: E402
 from support import REAL_DATA, S3, Mill, PostgreSQL, Redis  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -93,3 +93,22 @@ def any_mill(request, mill):
         mill.settings["broker_url"] = request.getfixturevalue("redis").url
     yield mill
     mill.close()
+
+
+@pytest.fixture
+def table(client, tmp_path):
+    def snapshot(content, **options):
+        if not hasattr(content, "to_parquet"):
+            for at, one in enumerate(content if isinstance(content, list) else [content]):
+                (tmp_path / f"in{at}.csv").write_bytes(
+                    one.encode() if isinstance(one, str) else one
+                )
+            content = tmp_path / "in*.csv"
+        return source.snapshot(client.store, content, source.ReadOptions(**options), {})
+
+    return snapshot
+
+
+@pytest.fixture
+def read(client, table):
+    return lambda content, **options: sheet.read(client.store.artifacts, table(content, **options))

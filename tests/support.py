@@ -1,5 +1,6 @@
 """Real servers and the installed command, for tests and benchmarks. All listen on loopback."""
 
+import getpass
 import json
 import os
 import shutil
@@ -132,6 +133,24 @@ class PostgreSQL:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+
+class MariaDB:
+    program = shutil.which("mariadbd", path=f"{os.defpath}:/usr/sbin")
+
+    def __init__(self, folder):
+        port = free_port()
+        self.url = f"mysql://root@127.0.0.1:{port}/shop"
+        Path(folder, "shop").mkdir(parents=True)
+        options = f"--datadir={folder} --port={port} --bind-address=127.0.0.1 --socket={folder}/s"
+        options += " --skip-grant-tables --innodb-log-file-size=4M --innodb-buffer-pool-size=8M"
+        command = [self.program, "--no-defaults", f"--user={getpass.getuser()}", *options.split()]
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        until(lambda: is_listening(port), what="MariaDB")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
 
 
 class PgBouncer:

@@ -1,6 +1,7 @@
 """The web server, over HTTP and in a real browser."""
 
 import io
+import itertools
 import shutil
 
 import httpx
@@ -78,6 +79,15 @@ def test_an_input_is_an_upload_or_a_named_source(site):
     for data in (path, [path], "sql:shop:SELECT 1", {"files": []}, f"{site.url}/healthz"):
         assert "Over HTTP" in submit(data).json()["error"]
     assert site.api.post("/api/jobs", data={"job": "mine.cells", "data": path}).status_code == 422
+    for route, form in itertools.product(
+        ("/api/jobs", "/api/inspect", "/inspect"),
+        ({"data": path}, {"data": "source:shop", "join": path}),
+    ):
+        assert "Over HTTP" in site.api.post(route, data={"job": "mine.cells", **form}).text
+    joined = site.api.post(
+        "/api/inspect", data={"data": "source:shop"}, files={"join": b"a,b\nfrom the source,7"}
+    )
+    assert joined.json()["first_rows"] == [["from the source", "7"]]
     assert site.inline.job(submit("source:shop").json()["id"]).wait().result["cells"] == [
         ["from the source"]
     ]
@@ -198,6 +208,10 @@ def test_a_person_logs_in_uploads_watches_reads_and_downloads(site, tmp_path):
 
         submit("cars.train", target="售", method="bp")
         expect(page.locator("#problem")).to_contain_text("Did you mean '售价'", timeout=60_000)
+        with page.expect_popup() as shown:
+            page.click("text=See how it will be read")
+        expect(shown.value.locator("tr", has_text="上牌时间")).to_contain_text("date")
+        assert shown.value.locator("main img").count() == 0
         page.fill("#target", "售价")
         page.click("#submission button")
         page.wait_for_selector("progress")

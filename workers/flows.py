@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -20,6 +20,7 @@ from nightmill.tasks.engine.context import Context, JobInfo, current, using
 from nightmill.tasks.engine.flow import STEPS, AnyJob, Step, step
 from nightmill.tasks.engine.outcome import Outcome
 from nightmill.tasks.engine.replay import Replay
+from nightmill.tasks.models.memory import remember
 from nightmill.workers.publishing import publish
 
 _FLOWS_KEPT = 8
@@ -39,12 +40,17 @@ def job_info(job: StoredJob) -> JobInfo:
     )
 
 
-async def _whole_flow(kind: AnyJob, stored_params: str) -> Any:
+async def _whole_flow(kind: AnyJob, stored_params: str) -> Outcome:
     arguments = dict(parameters.model_of(kind).model_validate_json(stored_params))
     for name, value in arguments.items():
-        if isinstance(value, Table) and value.query:
+        if isinstance(value, Table) and value.has_query:
             arguments[name] = await copy_query(value)
-    return await kind.flow(**arguments)
+    value = await kind.flow(**arguments)
+    outcome = value if isinstance(value, Outcome) else Outcome(value)
+    table, model = outcome.input or arguments.get(parameters.main_table(kind) or ""), outcome.model
+    if table and model and model.columns:
+        model = replace(model, memory=await remember(table, list(model.columns)))
+    return replace(outcome, model=model, input=table)
 
 
 @dataclass
@@ -99,10 +105,8 @@ class Flows:
         with using(flow.context):
             calls = flow.replay.advance(finished)
         if flow.replay.done:
-            value = flow.replay.value
-            outcome = value if isinstance(value, Outcome) else Outcome(value)
             with using(flow.context):
-                return publish(self._store, claim, job, outcome)
+                return publish(self._store, claim, job, flow.replay.value)
         wanted = [
             jobs.NewChunk(
                 call.key,

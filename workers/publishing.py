@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from nightmill.storage import registry
+from nightmill.storage import history, registry
 from nightmill.storage.dispatch import Message
 from nightmill.storage.history import StoredJob
 from nightmill.storage.ledger import attempts
@@ -43,12 +43,16 @@ def publish(
     def write(connection: sa.Connection) -> tuple[str, str | None]:
         for load in loads:
             load.write(connection, job)
+        if outcome.input and loads:
+            history.record_input(connection, job.id, to_json(outcome.input))
         added: dict[str, Any] = {"reading": outcome.reading} if outcome.reading else {}
         report = outcome.report
+        said = [one for reading in outcome.reading for one in reading.sentences()]
         if used := outcome.model_used:
-            added["model_used"] = used
+            added["model_used"], said = used, said + used.sentences()
+        if said:
             report = report or Report([])
-            report = replace(report, answer=[*report.answer, *used.sentences()])
+            report = replace(report, answer=[*report.answer, *said])
         if model := outcome.model:
             metrics = to_json(model.metrics)
             added["model"] = registry.register(connection, job, model, payload, metrics)

@@ -20,6 +20,7 @@ app = App(
 
 _COMMANDS = {
     "list": ("jobs:kinds", "Job kinds, a line each."),
+    "inspect": ("inspecting:inspect", "Show how a table will be read."),
     "run": ("submitting:run", "Submit a job, show its progress and print its result."),
     "submit": ("submitting:submit", "Submit a job and print its id."),
     "jobs": ("jobs:recent", "Recent jobs."),
@@ -64,6 +65,10 @@ def main() -> None:
             from nightmill.cli.submitting import with_job_options
 
             with_job_options(*tokens)
+        elif tokens[:1] == ["inspect"] and len(tokens) > 1:
+            from nightmill.cli.inspecting import with_options
+
+            with_options(*tokens[1:])
         else:
             app(tokens, exit_on_error=False)
     except CycloptsError:

@@ -176,11 +176,14 @@ def delete(id: str) -> None:
     display.say(f"Job {id} is deleted, with its rows. The next gc removes its files.")
 
 
-def export(id: str, table: str, *, out: Path | None = None) -> None:
-    """Write a result table: CSV on standard output, or a .csv, .xlsx or .parquet file."""
+def export(id: str, table: str, *, out: Path | None = None, with_input: bool = False) -> None:
+    """Write a result table: CSV on standard output, or a .csv, .xlsx or .parquet file.
+
+    --with-input puts the input's own columns beside each record's results.
+    """
     from nightmill.storage.export import write
 
-    rows = Client().job(id).rows(table)
+    rows = Client().job(id).rows(table, with_input)
     if out is None:
         write(rows.batches(), rows.count, "csv", sys.stdout.buffer, for_excel=False)
         return

@@ -4,6 +4,7 @@ import argparse
 import inspect
 import json
 import sys
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -14,7 +15,6 @@ from nightmill.client import Client
 from nightmill.storage.errors import DataError, near_match
 from nightmill.storage.settings import Settings
 from nightmill.tasks.engine import catalogue, parameters
-from nightmill.tasks.engine.flow import AnyJob
 
 
 def run(job: str) -> None:
@@ -36,7 +36,10 @@ def with_job_options(command: str, subject: str, *tokens: str) -> None:
     """`subject` is a job kind or, for `rerun`, a job's id."""
     earlier = Client().job(subject) if command == "rerun" else None
     kind = earlier.summary()["job"] if earlier else subject
-    given = _parse(f"{command} {subject}", catalogue.find_job(Settings(), kind), tokens)
+    job = catalogue.find_job(Settings(), kind)
+    fields, own = parameters.all_fields(job), parameters.model_of(job).model_fields
+    about, inputs = inspect.getdoc(job.flow), parameters.file_options(job)
+    given = parse(f"{command} {subject}", about, fields, own, inputs, tokens)
     as_json = given.pop("json")
     handle = earlier.rerun(**given) if earlier else Client().submit(kind, **given)
     if command != "submit":
@@ -53,19 +56,21 @@ class _Parser(argparse.ArgumentParser):
         raise DataError(message)
 
 
-def _parse(command: str, job: AnyJob, tokens: tuple[str, ...]) -> dict[str, Any]:
+def parse(
+    command: str,
+    about: str | None,
+    fields: Mapping[str, FieldInfo],
+    own: Container[str],
+    inputs: Sequence[str],
+    tokens: Sequence[str],
+) -> dict[str, Any]:
     """Values stay text here; submission checks them as it does for every other caller."""
     parser = _Parser(
         prog=f"nightmill {command}",
         usage="%(prog)s [options]",
-        description=inspect.getdoc(job.flow),
+        description=about,
         allow_abbrev=False,
         argument_default=argparse.SUPPRESS,
-    )
-    fields, own, inputs = (
-        parameters.all_fields(job),
-        parameters.model_of(job).model_fields,
-        parameters.inputs_of(job),
     )
     shared = parser.add_argument_group("options of every job")
     for name, field in fields.items():
@@ -88,7 +93,9 @@ def _parse(command: str, job: AnyJob, tokens: tuple[str, ...]) -> dict[str, Any]
     if unknown:
         word = unknown[0].partition("=")[0]
         hint = near_match(word, map(parameters.option, fields))
-        raise DataError(f"{job.kind} has no option {word}. {hint}")
+        raise DataError(
+            f"{command.removeprefix('run ').removeprefix('submit ')} has no option {word}. {hint}"
+        )
     values = vars(parsed)
     return values | {name: values[name][0] for name in inputs if len(values.get(name, ())) == 1}
 

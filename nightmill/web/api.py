@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from nightmill.client import Client, Handle
 from nightmill.storage import export
 from nightmill.storage.history import Chunk, Details, LogLine, Summary
+from nightmill.storage.reading.inspection import Inspection
 from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Listed
 from nightmill.tasks.engine import catalogue, parameters
@@ -107,6 +108,13 @@ async def submit_job(client: Submitter, request: Request) -> Details:
     return await run_in_threadpool(handle.details)
 
 
+@router.post("/inspect", openapi_extra={"requestBody": {"content": {"multipart/form-data": {}}}})
+async def inspect_table(client: Mill, request: Request) -> Inspection:
+    """How a table will be read. A form with the file as `data`, and any reading options."""
+    async with request.form() as form:
+        return await run_in_threadpool(submitting.inspect_form, client, form)
+
+
 @router.get("/jobs/{id}")
 def show_job(job: TheJob) -> Details:
     """State, progress, parameters and result."""
@@ -168,9 +176,13 @@ def list_rows(job: TheJob, table: str, paging: Paging) -> Response:
 
 @router.get("/jobs/{id}/tables/{table}/download", response_class=Response)
 def download_table(
-    job: TheJob, table: str, format: Literal["csv", "xlsx", "parquet"] = "csv"
+    job: TheJob,
+    table: str,
+    format: Literal["csv", "xlsx", "parquet"] = "csv",
+    with_input: bool = False,
 ) -> Response:
-    rows = job.rows(table)
+    """`with_input` puts the user's own columns beside each record's results."""
+    rows = job.rows(table, with_input)
     with ExitStack() as unless_sent:  # written whole first, so that a refusal is still an answer
         file = unless_sent.enter_context(tempfile.TemporaryFile())
         export.write(rows.batches(), rows.count, format, file)
@@ -215,7 +227,6 @@ class Scoring(BaseModel):
 def predict(family: str, name: str, body: Scoring, request: Request) -> Response:
     """Scores `records`. Each prediction names its `model_version`."""
     server, options = request.app.state.model_server, body.model_extra or {}
-    options = {key: value for key, value in options.items() if value is not None}
     answer = server.predict(family, name, body.records, body.key, body.version, options)
     return Response(to_json(answer), media_type="application/json")
 

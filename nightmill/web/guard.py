@@ -40,7 +40,7 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, received = Request(scope), 0
-        is_upload = scope["path"] == "/api/jobs"
+        is_upload = scope["path"] in ("/api/jobs", "/api/inspect", "/inspect")
         limit = self._upload_limit if is_upload else min(_SMALL_BODY, self._upload_limit)
         too_large = f"The request is over the limit of {limit >> 20} MB."
 

@@ -4,13 +4,15 @@ import time
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic.fields import FieldInfo
 
+from nightmill import wording
 from nightmill.storage import logins
 from nightmill.storage.errors import DataError
 from nightmill.tasks.engine import catalogue, parameters
-from nightmill.web import charts, guard, report
+from nightmill.web import charts, guard, report, submitting
 from nightmill.web.api import Mill, Submitter, TheJob
 
 PAGE_ROWS = 50
@@ -112,7 +114,7 @@ def kinds(request: Request, client: Submitter) -> Response:
 @router.get("/submit/{kind}")
 def form(request: Request, client: Submitter, kind: str) -> Response:
     job = catalogue.find_job(client.store.settings, kind)
-    inputs, own = parameters.inputs_of(job), parameters.model_of(job).model_fields
+    inputs, own = parameters.file_options(job), parameters.model_of(job).model_fields
     fields = [
         _control(name, field, name in inputs)
         | {"is_main": name in own and (field.is_required() or name in ("id", "method", "model"))}
@@ -123,6 +125,14 @@ def form(request: Request, client: Submitter, kind: str) -> Response:
     except DataError:  # the schedules page shows it
         sources = []
     return render(request, "form.html", kind=job, fields=fields, sources=sources)
+
+
+@router.post("/inspect")
+async def inspection(request: Request, client: Submitter) -> Response:
+    async with request.form() as given:
+        found = await run_in_threadpool(submitting.inspect_form, client, given)
+    lines, columns = wording.inspection_lines(found), wording.inspection_grid(found)
+    return render(request, "inspect.html", lines=lines, columns=columns)
 
 
 def _control(name: str, field: FieldInfo, is_input: bool) -> dict[str, Any]:

@@ -2,36 +2,75 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
 
 from nightmill.storage import registry
-from nightmill.storage.errors import DataError
+from nightmill.storage.errors import DataError, near_match
 from nightmill.storage.reading import sheet
 from nightmill.storage.reading.cells import cell_text, match_name
-from nightmill.storage.reading.layout import missing_column
+from nightmill.storage.reading.layout import missing_columns
+from nightmill.storage.reading.source import Shaping
 from nightmill.storage.registry import Model
 from nightmill.storage.store import Store
 from nightmill.tasks.engine import catalogue, parameters
-from nightmill.tasks.engine.context import Context, JobInfo, using
-from nightmill.tasks.models.prediction import rows_each
-from nightmill.tasks.models.scorers import SCORERS, Scorer, load_scorer, scoring_of
+from nightmill.tasks.engine.context import Context, JobInfo, artifacts, using
+from nightmill.tasks.models.prediction import LoadedModel
+from nightmill.tasks.models.scorers import SCORERS, scoring_of
 from nightmill.tasks.models.versions import ModelUsed, find_model
 
 Record = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class _Loaded:
-    model: Model
-    score: Scorer
-    options: type[BaseModel]
+class _Served(LoadedModel):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.options = parameters.options_of(self.scorer)
+        joins = self.memory.joins
+        self._look_ups = [(join.by, sheet.look_up(artifacts(), join), new) for join, new in joins]
+
+    def answers(self, records: Mapping[int, Record], options: Mapping[str, Any]) -> list[Record]:
+        """`records` are by their numbers in the request."""
+        if unknown := [name for name in options if name not in self.options.model_fields]:
+            known = ["records", "key", "version", *self.options.model_fields]
+            raise DataError(
+                f"The request has no key '{unknown[0]}'. {near_match(unknown[0], known)}"
+            )
+        given = parameters.validated(
+            self.options, {k: v for k, v in options.items() if v is not None}, "The scorer"
+        )
+        columns = self.model.columns or list({name: 0 for one in records.values() for name in one})
+        rows = [self._cells(number, record, columns) for number, record in records.items()]
+        cells = pa.table([pa.array(one, pa.string()) for one in zip(*rows, strict=True)], columns)
+        asked = sheet.from_cells(cells, list(records), self.memory.shaping(Shaping()))
+        scores, each, _ = self.score(asked, **dict(given))
+        listed = [[None if v != v else v for v in np.asarray(s).tolist()] for s in scores.values()]
+        answers = [dict(zip(scores, values, strict=True)) for values in zip(*listed, strict=True)]
+        if not (listed_as := scoring_of(self.model.family).listed_as):
+            return answers
+        return [{listed_as: answers[at : at + each]} for at in range(0, len(answers), each)]
+
+    def _cells(self, number: int, record: Record, columns: list[str]) -> list[str]:
+        for by, look_up, names in self._look_ups:
+            if field := match_name(by, record):
+                found = zip(names, look_up.row(_text(record[field])).values(), strict=True)
+                record = record | {n: cell for n, cell in found if not match_name(n, record)}
+        fields = [one if one in record else match_name(one, record) for one in columns]
+        if missing := [one for one, field in zip(columns, fields, strict=True) if field is None]:
+            problem = missing_columns(f"Record {number}", missing, list(record))
+            raise DataError(f"{problem} Send null for a blank.")
+        cells = [_text(record[field]) for field in fields if field is not None]
+        if not any(cells):
+            raise DataError(f"Record {number} is blank in every column that the model needs.")
+        return cells
+
+
+def _text(value: Any) -> str:
+    return cell_text(value).strip()
 
 
 def share_of(key: str) -> float:
@@ -45,12 +84,11 @@ class ModelServer:
         self._store = store
         self._loaded = lru_cache(maxsize=16)(self._load)
 
-    def _load(self, family: str, name: str, version: int) -> _Loaded:
+    def _load(self, family: str, name: str, version: int) -> _Served:
         catalogue.refresh(self._store.settings)
         if family not in SCORERS:
             catalogue.all_jobs(self._store.settings)
-        score = load_scorer(model := find_model(family, version))
-        return _Loaded(model, score, parameters.options_of(score))
+        return _Served(find_model(family, version))
 
     def predict(
         self,
@@ -76,8 +114,8 @@ class ModelServer:
         with using(Context(self._store, JobInfo("", name, datetime.now(UTC), None))):
             for chosen in set(versions):
                 places = [at for at, one in enumerate(versions) if one == chosen]
-                loaded = self._loaded(family, name, chosen)
-                scored = _score(loaded, [records[at] for at in places], options)
+                theirs = {at + 1: records[at] for at in places}
+                scored = self._loaded(family, name, chosen).answers(theirs, options)
                 for at, answer in zip(places, scored, strict=True):
                     answers[at] = answer | {"model_version": chosen}
             used = ModelUsed.of(self._loaded(family, name, main).model, standings)
@@ -91,25 +129,3 @@ def _is_in_share(record: Record, key: str | None, challenger: registry.Standing)
         text = repr(sorted((field, cell_text(value)) for field, value in record.items()))
     # Salted by the version, so that each test draws its own users.
     return share_of(f"{challenger.version}/{text}") < challenger.share
-
-
-def _score(loaded: _Loaded, records: list[Record], options: Mapping[str, Any]) -> list[Record]:
-    model, given = loaded.model, {field: None for record in records for field in record}
-    columns, cells = model.columns or list(given), []
-    for column in columns:
-        field = column if column in given else match_name(column, given)
-        if field is None:
-            raise DataError(
-                f"{missing_column('The request', column, list(given))} Send null for a blank."
-            )
-        cells.append(pa.array([cell_text(one.get(field)).strip() for one in records], pa.string()))
-    asked = sheet.from_cells(pa.table(cells, columns))
-    scores = loaded.score(
-        asked, **dict(parameters.validated(loaded.options, options, "The scorer"))
-    )
-    each = rows_each(model.family, scores, asked)
-    listed = [[None if v != v else v for v in np.asarray(one).tolist()] for one in scores.values()]
-    rows = [dict(zip(scores, values, strict=True)) for values in zip(*listed, strict=True)]
-    if not (listed_as := scoring_of(model.family).listed_as):
-        return rows
-    return [{listed_as: rows[at : at + each]} for at in range(0, len(rows), each)]

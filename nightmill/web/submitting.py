@@ -1,15 +1,17 @@
 """Reads a submission from JSON or a form. Over HTTP an input is never a path, URL or query."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import PureWindowsPath
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
 from starlette.datastructures import FormData, UploadFile
 
 from nightmill.client import Client, Handle
 from nightmill.storage.errors import DataError
+from nightmill.storage.reading.inspection import Inspection
 from nightmill.storage.reading.source import Upload
 from nightmill.tasks.engine import catalogue, parameters
 
@@ -32,10 +34,28 @@ def from_json(client: Client, body: bytes, extra: Mapping[str, Any]) -> Handle:
 
 
 def from_form(client: Client, form: FormData, extra: Mapping[str, Any]) -> Handle:
-    """A blank field is left out. A list is a repeated field, or one with a value on each line."""
     kind = str(form.get("job", ""))
     fields = parameters.all_fields(catalogue.find_job(client.store.settings, kind))
-    values = dict(extra)
+    return _submit(client, kind, {**extra, **_values(form, fields)})
+
+
+def inspect_form(client: Client, form: FormData) -> Inspection:
+    """Takes a job's form too, of which it looks at the main table."""
+    main, fields = "data", parameters.TableOptions.model_fields
+    values = _values(form, fields)
+    if kind := form.get("job"):
+        job = catalogue.find_job(client.store.settings, str(kind))
+        main, own = parameters.main_table(job) or main, parameters.model_of(job).model_fields
+        values = {k: v for k, v in values.items() if k == main or k in fields.keys() - own}
+    if main not in values:
+        raise DataError(f"Choose a file as '{main}'.")
+    _refuse_paths(values, [main, "join"])
+    return client.inspect(values.pop(main), **values)
+
+
+def _values(form: FormData, fields: Mapping[str, FieldInfo]) -> dict[str, Any]:
+    """A blank field is left out. A list is a repeated field, or one with a value on each line."""
+    values: dict[str, Any] = {}
     for key in form.keys() - {"job"}:
         name, items = key.replace("-", "_"), form.getlist(key)
         files = [one for one in items if isinstance(one, UploadFile) and one.filename]
@@ -51,7 +71,7 @@ def from_form(client: Client, form: FormData, extra: Mapping[str, Any]) -> Handl
         elif texts:
             is_object = name in fields and parameters.is_mapping(fields[name])
             values[name] = _object(texts[-1], name) if is_object else texts[-1]
-    return _submit(client, kind, values)
+    return values
 
 
 def _object(text: str, name: str) -> dict[str, Any]:
@@ -70,12 +90,19 @@ def _submit(client: Client, kind: str, given: Mapping[str, Any]) -> Handle:
 
 def checked(client: Client, kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
     values = {name.replace("-", "_"): value for name, value in given.items()}
-    for name in parameters.inputs_of(catalogue.find_job(client.store.settings, kind)):
-        value = values.get(name)
-        is_upload = isinstance(value, list) and all(isinstance(one, Upload) for one in value)
-        is_source = isinstance(value, str) and value.startswith("source:")
-        if not (value is None or is_upload or is_source):
-            raise DataError(
-                f"Over HTTP, '{name}' is an uploaded file or source:NAME from nightmill.toml."
-            )
+    job = catalogue.find_job(client.store.settings, kind)
+    _refuse_paths(values, parameters.file_options(job), "join" not in parameters.inputs_of(job))
     return values
+
+
+def _refuse_paths(values: Mapping[str, Any], names: Iterable[str], joins: bool = True) -> None:
+    for name in names:
+        value = values.get(name)
+        # Only look-ups are each a table: in any other list, text would be a path.
+        for one in value if joins and name == "join" and isinstance(value, list) else [value]:
+            files = one if isinstance(one, list) else [one]
+            is_source = isinstance(one, str) and one.startswith("source:")
+            if not (one is None or is_source or all(isinstance(f, Upload) for f in files)):
+                raise DataError(
+                    f"Over HTTP, '{name}' is an uploaded file or source:NAME from nightmill.toml."
+                )

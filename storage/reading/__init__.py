@@ -1,7 +1,8 @@
 """The one reader of users' tables.
 
 `source` snapshots the input, `layout` finds its format and header, `rows` streams its cells as
-text, and `sheet` types a column on request with `cells`, `numbers`, `dates` and `roles`.
+text, `shaping` filters and joins them, and
+`sheet` types a column on request with `cells`, `numbers`, `dates` and `roles`.
 """
 
 import lazy_loader

@@ -7,7 +7,8 @@ needs a new version of it, with the old one kept for those models.
 import re
 import unicodedata
 from collections.abc import Iterable
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 HAN = "\u3400-\u9fff\U00020000-\U0003134f"
@@ -41,6 +42,10 @@ def cell_text(value: Any) -> str:
         return str(value).lower()
     if isinstance(value, datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, timedelta):
+        return cell_text(value.total_seconds())
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace").replace("\0", "\\x00")
     if isinstance(value, list | tuple):
         return "|".join(map(cell_text, value))
     return value.isoformat() if isinstance(value, date) else str(value)
@@ -51,9 +56,14 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
+@lru_cache(maxsize=50_000)
+def _short_key(name: str) -> str:
+    return re.sub(r"[\s_\u200b\ufeff]+", "", fold(name))
+
+
 def name_key(name: str) -> str:
     """Equal for headers that differ only in case, width, spaces or underscores."""
-    return re.sub(r"[\s_\u200b\ufeff]+", "", fold(name))
+    return _short_key(name[:1000])
 
 
 def match_name(name: str, names: Iterable[str]) -> str | None:

@@ -1,4 +1,4 @@
-"""Dates as people type them. Times stay as the clock showed them; offsets are dropped."""
+"""Dates as people type them. Times stay as the clock showed them, and `offset` gives the zone."""
 
 import calendar
 import re
@@ -23,11 +23,22 @@ _PARTS = re.compile(r"(\d{1,4}|[a-z]+)(?:st|nd|rd|th)?(?:[-/.,年月日号년월
 _COMPACT = {"ymd": (4, 2, 2, 2, 2, 2), "yymmddhh": (2, 2, 2, 2)}
 
 
+OFFSET = r"(?i)(?P<clock>\d:\d\d(?:\.\d+)?(?: ?[ap]m)?) ?(?P<zone>z|utc|gmt|[-+]\d\d(?::?\d\d)?)$"
+
+
+def offset(zone: str) -> int:
+    """Minutes east, of `Z`, `+08` or `-05:30`."""
+    digits = re.sub(r"\D", "", zone).ljust(4, "0")
+    return (int(digits[:2]) * 60 + int(digits[2:])) * (-1 if zone.startswith("-") else 1)
+
+
 class AmbiguousOrder(Exception):
-    """Carries a cell that reads as two different dates."""
+    """Carries a cell, and the dates that it could be by each order."""
 
 
 def _build(year: int, month: int, day: int = 1, *clock: int) -> datetime | None:
+    if year >= 1800:  # exports write 00 for a month or day that is not known
+        month, day = month or 1, day or 1
     year += 0 if year >= 100 else 2000 if year < 70 else 1900
     try:
         return datetime(year, month, day, *clock) if 1800 <= year <= 2200 else None  # type: ignore[arg-type]
@@ -95,9 +106,12 @@ def readings(text: str) -> dict[str, datetime]:
 
 
 def parse_dates(
-    cells: Sequence[str], order: str | None = None, hint: str = ""
+    cells: Sequence[str], order: str | None = None, hint: str = "", usual: str | None = None
 ) -> tuple[list[datetime | None], str | None]:
-    """Reads distinct cells in one order: the given one, or the only one that fits most of them."""
+    """Reads distinct cells in one order: the given one, or the only one that fits most of them.
+
+    Where several fit, `usual` settles it, or else the one that gives by far the likelier dates.
+    """
     options = [readings(cell) for cell in cells]
     fits = {
         name: sum(name in found for found in options)
@@ -108,8 +122,26 @@ def parse_dates(
         best = [order]
     elif "yymmddhh" in best and "ymd" in best:  # 20100512: a day in 2010, or noon in 2020
         best = ["yymmddhh" if re.search("hour|小时", hint, re.I) else "ymd"]
+    elif usual in best:
+        best = [usual]
+    elif len(best) > 1:
+        best = _likeliest({name: [one[name] for one in options if name in one] for name in best})
     for cell, found in zip(cells, options, strict=True):
         if len({found.get(name) for name in best}) > 1:
-            raise AmbiguousOrder(cell)
-    order = best[0] if best else order
-    return [found.get("") or found.get(order or "") for found in options], order
+            raise AmbiguousOrder(cell, {name: found[name] for name in best if name in found})
+    chosen = best[0] if best else order
+    moments = [found.get("") or found.get(chosen or "") for found in options]
+    # Cells such as 05/05/2024 read alike either way, and so show nothing for later ones.
+    return moments, chosen if len(best) < 2 else None
+
+
+def _likeliest(dated: dict[str, list[datetime]]) -> list[str]:
+    """Read in a wrong order, days become years, and the firsts of months become one January."""
+    years = {name: len({one.year for one in some}) for name, some in dated.items()}
+    left = [name for name in dated if years[name] < 2 * min(years.values()) + 1]
+    monthly = [
+        name
+        for name in left
+        if {one.day for one in dated[name]} == {1} and len({one.month for one in dated[name]}) > 2
+    ]
+    return monthly or left

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nightmill.storage.reading.cells import fold
 
 _MULTIPLIERS = {
-    "千万": 7, "百万": 6, "万": 4, "萬": 4, "亿": 8, "億": 8, "千": 3, "%": -2, "‰": -3,
+    "千万": 7, "百万": 6, "万": 4, "萬": 4, "만": 4, "亿": 8, "億": 8, "千": 3, "%": -2, "‰": -3,
     "lakhs": 5, "lakh": 5, "lacs": 5, "lac": 5, "crores": 7, "crore": 7, "cr": 7,
     "thousand": 3, "million": 6, "billion": 9, "k": 3,
 }  # fmt: skip
@@ -17,11 +17,15 @@ _MULTIPLIER = "|".join(
     "千(?![米瓦克])" if word == "千" else word + ("(?![a-z/])" if word.isascii() else "")
     for word in _MULTIPLIERS
 )
-_CURRENCY = r"(?:[a-z]{0,2}\$|[¥€£₹₩]|rs\.?|rmb|cny|usd|eur|inr|gbp|chf)"
+_SIGNS = "$¢-¥֏؋৳฿៛\u20a0-\u20cf﷼"  # Unicode's currency symbols
+_CURRENCY = (
+    rf"(?:[a-z]{{0,2}}[{_SIGNS}]|r[sp]\.?|rm|rmb|cny|usd|eur|inr|gbp|chf|jpy|krw|rub|aed|zł|kr\.?)"
+)
 _TYPED = re.compile(
     rf"'?(?P<sign>[-+]?) ?(?P<currency>{_CURRENCY})? ?(?P<inner_sign>[-+]?)"
     r"(?P<digits>\d+(?:[ ']\d{3})+(?:[.,]\d+)?|\d[\d.,]*|[.,]\d+)(?:e(?P<exponent>[-+]?\d{1,3}))?"
-    rf"(?P<end_sign>-?) ?(?P<multiplier>{_MULTIPLIER})? ?(?P<unit>(?:[^\W\d_]|[€$£¥°])\D{{0,11}})?"
+    rf"(?P<end_sign>-?) ?(?P<multiplier>{_MULTIPLIER})?"
+    rf" ?(?P<unit>(?:[^\W\d_]|[{_SIGNS}°])\D{{0,11}})?"
 )
 _GROUPED = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?"),  # 12,34,567 is Indian

@@ -3,16 +3,15 @@
 import math
 import re
 from collections import Counter
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightmill.storage.reading import dates, numbers
-from nightmill.storage.reading.cells import fold, is_missing, items, spelling
+from nightmill.storage.reading import dates, numbers, units
+from nightmill.storage.reading.cells import HAN, fold, is_missing, items, spelling
+from nightmill.storage.reading.source import Role as Role
 
-Role = Literal["empty", "number", "date", "category", "text", "id"]
 _SAMPLE = 2000
 _MOSTLY = 0.9  # a column keeps its role with this share of such cells; the others are typos
 # "id" is a word of its own, or follows the name of a thing: userId and userid, but not grid.
@@ -25,12 +24,26 @@ _CODE_NAME = re.compile(
     r"|.*(编号|編號|编码|代码|序号|单号|户号|学号|证号|卡号|条码号?|手机号?|电话)"
 )
 _DATE_NAME = re.compile("date|日期|时间|時間")
-_TIME_NAME = re.compile(r"time|hour|day|^ts$|^dt$|_at$|小时")
+_TIME_NAME = re.compile(
+    r"time|hour|day|^ts$|^dt$|_at$|_on$|when|month|regist|小时|年月|月份|上牌|登记"
+)
+# What a whole number under such a name stands for is no more or less than its neighbour.
+_KIND_NAME = re.compile(
+    r"(.*[^a-z])?(brand|make|model|region|city|state|province|district|country|category|colou?r)"
+    r"|.*type|.*(品牌|车系|车型|地区|区域|城市|省份?|类型|类别|颜色)"
+)
+_WORD = re.compile(
+    rf"(?<![a-z\d])(?![a-f]+\b)[a-z]{{3,}}(?![a-z\d])|[{HAN}]{{2}}(?=[{HAN}\w]{{2}})"
+)
+_TITLE_NAME = re.compile(r"(.*[^a-z])?title|.*(标题|標題|名称|名稱|片名|书名|题名)")
+_LIVING_DAYS = range(36_526, 51_136)  # Excel's numbers for 2000 to 2039
 
 
 def is_named_as_code(name: str) -> bool:
     """Whether its values stand for things, even where they are written as numbers."""
-    return bool(_CODE_NAME.fullmatch(fold(re.sub("(?<=[a-z])(?=I[dD]$)", "_", name.strip()))))
+    return bool(
+        _CODE_NAME.fullmatch(fold(re.sub("(?<=[a-z])(?=(I[dD]|Code)$)", "_", name.strip())))
+    )
 
 
 def is_named_as_time(name: str) -> bool:
@@ -42,14 +55,37 @@ def guess(name: str, column: pa.ChunkedArray) -> Role:
     filled = column.filter(pc.not_equal(column, ""))
     sample = filled.take(np.arange(0, len(filled), math.ceil(len(filled) / _SAMPLE) or 1))
     role = _by_cells(name, sample)
+    is_code = is_named_as_code(name)
+    if role == "id" and not is_code and _are_titles(name, sample):
+        return "text"
     if role in ("empty", "date", "id"):
         return role
-    is_code = is_named_as_code(name)
     if pc.count_distinct(filled).as_py() > len(column) / 3:
         is_link = pc.mean(pc.match_substring_regex(sample, "^https?://")).as_py() > _MOSTLY
         if is_code or is_link or (role == "number" and _counts_rows(filled)):
             return "id"
-    return "category" if is_code and role == "number" else role
+    if role != "number" or not pc.all(pc.match_substring_regex(sample, r"^-?\d+(\.0)?$")).as_py():
+        return "category" if is_code and role == "number" else role
+    if is_code or _KIND_NAME.fullmatch(fold(name)):
+        return "category"
+    return "date" if _are_excel_days(sample) else role
+
+
+def _are_excel_days(sample: pa.ChunkedArray) -> bool:
+    """Prices and distances spread wider than these few decades, or favour round numbers."""
+    values = np.unique(sample.cast(pa.float64()).to_numpy())
+    is_within = _LIVING_DAYS[0] <= values[0] and values[-1] <= _LIVING_DAYS[-1]
+    return bool(is_within and len(values) >= 12 and (values % 10 == 0).mean() < 0.4)
+
+
+def _are_titles(name: str, sample: pa.ChunkedArray) -> bool:
+    """Titles differ as ids do, but are made of words that come again."""
+    cells = sample.to_pylist()
+    words = Counter(word for cell in cells for word in set(_WORD.findall(fold(cell[:200]))))
+    common = {word for word, count in words.items() if 3 <= count < _MOSTLY * len(cells)}
+    worded = sum(bool(common.intersection(_WORD.findall(fold(cell[:200])))) for cell in cells)
+    is_wordy = len(common) >= 5 and worded > len(cells) / 2
+    return not cells[0].startswith("http") and (is_wordy or bool(_TITLE_NAME.fullmatch(fold(name))))
 
 
 def _counts_rows(filled: pa.ChunkedArray) -> bool:
@@ -76,19 +112,22 @@ def _by_cells(name: str, sample: pa.ChunkedArray) -> Role:
     counts = Counter(cell for cell in sample.to_pylist() if not is_missing(cell))
     if not (total := counts.total()):
         return "empty"
-    units: Counter[str] = Counter()
+    measures: Counter[str] = Counter()
     dated = 0
     for cell, count in counts.items():
         number = numbers.split_number(cell)
         if number and not re.match(r"0\d", cell):
-            units[number.unit] += count
+            measures[units.measure(number.unit)] += count
         if not number or number.unit == "年" or (is_named_date and len(cell) > 4):
             dated += count * bool(dates.readings(cell))
     if dated >= _MOSTLY * total:
         return "date"
     # "2PM" beside "10AM", or "1d" beside "2h", are labels and not amounts.
-    commonest = max((count for unit, count in units.items() if unit), default=0)
-    if units.total() >= _MOSTLY * total and units[""] + commonest >= _MOSTLY * units.total():
+    commonest = max((count for unit, count in measures.items() if unit), default=0)
+    if (
+        measures.total() >= _MOSTLY * total
+        and measures[""] + commonest >= _MOSTLY * measures.total()
+    ):
         return "number"
     length = sum(len(cell) * count for cell, count in counts.items()) / total
     is_wordy = sum(" " in cell or not cell.isascii() for cell in counts) > len(counts) / 2

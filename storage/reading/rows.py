@@ -1,28 +1,34 @@
 """A file's data rows as batches of text cells, without its titles, empty rows and totals."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import islice
 from typing import IO, Any
 
 import numpy as np
+import pandas.core.arrays.arrow.extension_types  # noqa: F401  Without it, a period reads as 648.
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.cells import TOTAL, cell_text, is_missing
-from nightmill.storage.reading.layout import Grid, Layout, as_text, json_record
+from nightmill.storage.reading.header import Grid
+from nightmill.storage.reading.layout import Layout, split
 from nightmill.storage.reading.numbers import split_number
+from nightmill.storage.reading.opening import as_text
 from nightmill.storage.reading.source import File
 
 Lines = NDArray[np.int64]  # the rows' numbers in their file, from 1
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 Batch = tuple[pa.Table, Lines]
 
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES = (2**22, 2**25)
+_BLOCK_CELLS = 1_000_000
 _BLOCK_ROWS = 50_000
 _FOOT_ROWS = 8
 _NOTE = re.compile(
@@ -32,24 +38,21 @@ _NOTE = re.compile(
 _SUBTOTALS = pa.array(["小计", "小計", "Subtotal", "subtotal", "SUBTOTAL"])
 
 
-def data_rows(
-    stream: IO[bytes], file: File, layout: Layout, dropped: Counter[str]
-) -> Iterator[Batch]:
+def data_rows(opened: Opener, file: File, layout: Layout, dropped: Counter[str]) -> Iterator[Batch]:
     """Counts in `dropped` whatever it leaves out."""
-    dropped["a row of units"] += layout.has_units_row
+    header = layout.header
+    dropped["a row of units"] += header.has_units_row
+    unnamed = set(range(header.has_row_labels, header.width)) - {*header.columns.values()}
     held: Batch | None = None  # one batch behind, to know which rows are the last
-    for cells, lines in _raw(stream, file, layout, dropped):
-        skipped = int(np.searchsorted(lines, layout.header_row + layout.has_units_row, "right"))
-        dropped["title rows"] += int((lines < layout.header_row).sum())
+    for cells, lines in _raw(opened, file, layout, dropped):
+        skipped = int(np.searchsorted(lines, header.row + header.has_units_row, "right"))
+        dropped["title rows"] += int((lines <= header.row - header.height).sum())
         cells, lines = cells.slice(skipped), lines[skipped:]
-        for position in set(range(layout.has_row_labels, layout.width)) - {
-            *layout.columns.values()
-        }:
-            if layout.format != "Parquet":
-                stray = pc.sum(pc.not_equal(cells.column(position), ""), min_count=0).as_py()
-                dropped["cells under no header"] += stray
-        trimmed = [pc.utf8_trim_whitespace(cells.column(at)) for at in layout.columns.values()]
-        batch = _without_filler(pa.table(trimmed, list(layout.columns)), lines, layout, dropped)
+        for position in unnamed if layout.format != "Parquet" else ():
+            stray = pc.sum(pc.not_equal(cells.column(position), ""), min_count=0).as_py()
+            dropped["cells under no header"] += stray
+        trimmed = [pc.utf8_trim_whitespace(cells.column(at)) for at in header.columns.values()]
+        batch = _without_filler(pa.table(trimmed, list(header.columns)), lines, dropped)
         if held and len(batch[1]) < _FOOT_ROWS:
             batch = pa.concat_tables([held[0], batch[0]]), np.concatenate([held[1], batch[1]])
         elif held:
@@ -59,20 +62,43 @@ def data_rows(
         yield _without_foot(*held, file, layout, dropped) if layout.format != "Parquet" else held
 
 
-def _raw(stream: IO[bytes], file: File, layout: Layout, dropped: Counter[str]) -> Iterator[Batch]:
-    if layout.format == "CSV":
-        yield from _csv(stream, file, layout)
+def _raw(opened: Opener, file: File, layout: Layout, dropped: Counter[str]) -> Iterator[Batch]:
+    if layout.format == "CSV" and layout.delimiter != " ":
+        yield from _csv_of_any_cell_size(opened, file, layout)
         return
-    if layout.format == "Excel":
-        blocks = iter([_from_grid(layout.grid, layout.width)])
-    elif layout.format == "Parquet":
-        blocks = _parquet(stream)
+    first, width = 1, layout.header.width
+    with opened() as stream:
+        if layout.format == "Parquet":
+            blocks = _parquet(stream)
+        else:
+            rows = _rows(stream, file, layout, dropped)
+            size = max(_BLOCK_CELLS // width, 100)
+            blocks = (
+                _from_grid(grid, width) for grid in iter(lambda: list(islice(rows, size)), [])
+            )
+        for block in blocks:
+            yield block, np.arange(first, first + len(block))
+            first += len(block)
+
+
+def _rows(
+    stream: IO[bytes], file: File, layout: Layout, dropped: Counter[str]
+) -> Iterator[list[str]]:
+    if layout.format == "grid":
+        yield from layout.grid
+    elif layout.records:
+        names = layout.header.columns
+        for record in layout.records(as_text(stream, layout.encoding)):
+            dropped["cells under no header"] += len(record.keys() - names)
+            yield [cell_text(record.get(name)) for name in names]
     else:
-        blocks = _json_lines(stream, file, layout, dropped)
-    first = 1
-    for block in blocks:
-        yield block, np.arange(first, first + len(block))
-        first += len(block)
+        for line, cells in enumerate(split(as_text(stream, layout.encoding), " "), 1):
+            if line > layout.header.row and 1 < len(cells) < layout.header.width:
+                raise DataError(
+                    f"{file.name}, row {line} has {len(cells)} of {layout.header.width} cells, and "
+                    "spaces cannot show which is blank. Write NA there, or save it as CSV."
+                )
+            yield _fitted(cells, line, file, layout)
 
 
 def _from_grid(grid: Grid, width: int) -> pa.Table:
@@ -85,10 +111,18 @@ def _positions(width: int) -> list[str]:
 
 
 def _parquet(stream: IO[bytes]) -> Iterator[pa.Table]:
-    import pyarrow.parquet as pq
-
     def text(column: pa.Array) -> pa.Array:
-        if pa.types.is_nested(column.type):
+        if isinstance(column, pa.ExtensionArray) and "pandas" in column.type.extension_name:
+            cells = column.to_pandas()  # periods and intervals
+            return pa.array(cells.astype(str).where(cells.notna(), ""), pa.string())
+        column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        if pa.types.is_duration(column.type):
+            column = pa.array(column.to_numpy(False) / np.timedelta64(1, "s"))
+        if (
+            column.type.num_fields
+            or "binary" in str(column.type)
+            or "extension" in str(column.type)
+        ):
             return pa.array(map(cell_text, column.to_pylist()), pa.string())
         cast = column.cast(pa.string()).fill_null("")
         if pa.types.is_floating(column.type):  # whole numbers may be ids: no exponent for them
@@ -103,17 +137,30 @@ def _parquet(stream: IO[bytes]) -> Iterator[pa.Table]:
         yield pa.table([text(column) for column in batch.columns], _positions(batch.num_columns))
 
 
-def _json_lines(
-    stream: IO[bytes], file: File, layout: Layout, dropped: Counter[str]
-) -> Iterator[pa.Table]:
-    lines = enumerate(as_text(stream, layout.encoding), 1)
-    while records := [json_record(line, file, n) for n, line in islice(lines, _BLOCK_ROWS)]:
-        dropped["cells under no header"] += sum(len(r.keys() - layout.columns) for r in records)
-        grid = [[cell_text(record.get(key)) for key in layout.columns] for record in records]
-        yield _from_grid(grid, layout.width)
+def _csv_of_any_cell_size(opened: Opener, file: File, layout: Layout) -> Iterator[Batch]:
+    """Arrow needs each row within one block, so a longer row starts again with larger blocks."""
+    done = 0
+    for block_bytes in _BLOCK_BYTES:
+        try:
+            with opened() as stream:
+                for cells, lines in _csv(stream, file, layout, block_bytes):
+                    new = int(np.searchsorted(lines, done, "right"))
+                    yield cells.slice(new), lines[new:]
+                    done = max(done, int(lines[-1])) if len(lines) else done
+            return
+        except pa.ArrowInvalid as error:
+            if "straddl" not in str(error) or block_bytes == _BLOCK_BYTES[-1]:
+                cause = (
+                    "Give --encoding"
+                    if "UTF8" in str(error)
+                    else "Look for a quote that never closes"
+                )
+                raise DataError(
+                    f"{file.name} cannot be read after row {done + 1}. {cause}: {error}"
+                ) from None
 
 
-def _csv(stream: IO[bytes], file: File, layout: Layout) -> Iterator[Batch]:
+def _csv(stream: IO[bytes], file: File, layout: Layout, block_bytes: int) -> Iterator[Batch]:
     """Arrow parses the rows of the usual width; the others are set aside and merged back."""
     ragged: dict[int, str] = {}
 
@@ -127,69 +174,71 @@ def _csv(stream: IO[bytes], file: File, layout: Layout) -> Iterator[Batch]:
         odd = odd if at_end else odd[odd - first - np.arange(len(odd)) < len(block)]
         lines = np.arange(first, first + len(block) + len(odd))
         if len(odd):
-            grid = [_fitted(ragged.pop(line), line, file, layout) for line in odd.tolist()]
+            grid = [
+                _fitted(next(split([ragged.pop(line)], layout.delimiter), []), line, file, layout)
+                for line in odd.tolist()
+            ]
             order = np.argsort(np.concatenate([np.setdiff1d(lines, odd), odd]))
-            block = pa.concat_tables([block, _from_grid(grid, layout.width)]).take(order)
+            block = pa.concat_tables([block, _from_grid(grid, layout.header.width)]).take(order)
         return block, lines
 
-    names = _positions(layout.width)
+    names = _positions(layout.header.width)
     first = 1
-    try:
-        for block in pyarrow.csv.open_csv(
-            stream,
-            pyarrow.csv.ReadOptions(
-                column_names=names,
-                encoding=layout.encoding,
-                use_threads=False,
-                block_size=_BLOCK_BYTES,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        ):
-            batch = merged(pa.Table.from_batches([block]), first, at_end=False)
-            first += len(batch[1])
-            yield batch
-    except pa.ArrowInvalid as error:
-        cause = "Give --encoding" if "UTF8" in str(error) else "Look for a quote that never closes"
-        raise DataError(f"{file.name} cannot be read after row {first}. {cause}: {error}") from None
-    yield merged(_from_grid([], layout.width), first, at_end=True)
+    for block in pyarrow.csv.open_csv(
+        stream,
+        pyarrow.csv.ReadOptions(
+            column_names=names,
+            encoding=layout.encoding,
+            use_threads=False,
+            block_size=block_bytes,
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    ):
+        batch = merged(pa.Table.from_batches([block]), first, at_end=False)
+        first += len(batch[1])
+        yield batch
+    yield merged(_from_grid([], layout.header.width), first, at_end=True)
 
 
-def _fitted(text: str, line: int, file: File, layout: Layout) -> list[str]:
-    if line <= layout.header_row:
-        return [""] * layout.width
-    cells = next(csv.reader([text], delimiter=layout.delimiter), [])
+def _fitted(cells: list[str], line: int, file: File, layout: Layout) -> list[str]:
+    if line <= layout.header.row:
+        return [""] * layout.header.width
     if cells:
         _check_quote_closed(cells[-1], line, file, layout)
-    if any(cell.strip() for cell in cells[layout.width :]):
+    if any(cell.strip() for cell in cells[layout.header.width :]):
         raise DataError(
-            f"{file.name}, row {line}: {len(cells)} cells, but the table has {layout.width} "
+            f"{file.name}, row {line}: {len(cells)} cells, but the table has {layout.header.width} "
             f"columns. Put quotes around any cell that contains '{layout.delimiter}'."
         )
-    return (cells + [""] * layout.width)[: layout.width]
+    return (cells + [""] * layout.header.width)[: layout.header.width]
 
 
 def _check_quote_closed(last_cell: str, line: int, file: File, layout: Layout) -> None:
     """A quote that never closes swallows the rows below into one cell."""
     below = last_cell.splitlines()[1:]
-    if below and layout.width > 1 and below[-1].count(layout.delimiter) >= layout.width - 1:
+    if (
+        below
+        and layout.header.width > 1
+        and below[-1].count(layout.delimiter) >= layout.header.width - 1
+    ):
         raise DataError(f'{file.name}, row {line}: a quote (") opens and never closes. Remove it.')
 
 
 def _rows_equal_to(cells: pa.Table, wanted: Sequence[str]) -> NDArray[np.int64]:
     rows: NDArray[np.int64] = np.flatnonzero(pc.equal(cells.column(0), wanted[0]).to_numpy())
-    for column, text in zip(cells.columns[1:], wanted[1:], strict=True):
-        if len(rows):
-            rows = rows[pc.equal(column.take(rows), text).to_numpy()]
+    for at, text in enumerate(wanted):
+        if at and len(rows):
+            rows = rows[pc.equal(cells.column(at).take(rows), text).to_numpy()]
     return rows
 
 
-def _without_filler(cells: pa.Table, lines: Lines, layout: Layout, dropped: Counter[str]) -> Batch:
+def _without_filler(cells: pa.Table, lines: Lines, dropped: Counter[str]) -> Batch:
     subtotals = np.flatnonzero(pc.is_in(cells.column(0), _SUBTOTALS).to_numpy())
     filler: dict[str, Any] = {
         "empty rows": _rows_equal_to(cells, [""] * cells.num_columns),

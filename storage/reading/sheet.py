@@ -2,38 +2,42 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from nightmill.storage import machine
 from nightmill.storage.artifacts import Artifacts
 from nightmill.storage.errors import DataError
-from nightmill.storage.reading import dates, numbers, overlap, roles
-from nightmill.storage.reading.cells import is_missing, match_name, spelling, yes_or_no
-from nightmill.storage.reading.layout import find_layout, missing_column, open_bytes
-from nightmill.storage.reading.numbers import Typed
+from nightmill.storage.reading import amounts, overlap, roles, shaping
+from nightmill.storage.reading.cells import is_missing, match_name, name_key, spelling, yes_or_no
+from nightmill.storage.reading.layout import find_layout, missing_columns
+from nightmill.storage.reading.opening import open_bytes
 from nightmill.storage.reading.record import Part, Reading
 from nightmill.storage.reading.rows import data_rows
-from nightmill.storage.reading.source import ReadOptions, Table
+from nightmill.storage.reading.source import Habits, Join, ReadOptions, Shaping, Table
 
 MAX_BYTES_IN_MEMORY = 4 * 2**30
+FILTERED = "not selected by --where"
 _PLACE = (" position", " line", " file")  # no header starts with a space
 
 
 @dataclass
-class _Origin:
+class Origin:
     """What the batches of one read share."""
 
     options: ReadOptions
-    files: list[str]
+    files: list[str]  # none for a request's records
     reading: Reading
     decimals: list[str | None] = field(default_factory=list)  # by file
-    date_orders: dict[str, str | None] = field(default_factory=dict)  # by column
+    shaping: Shaping = field(default_factory=Shaping)
+    habits: Habits = field(default_factory=Habits)
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Sheet:
     positions: NDArray[np.int64]  # each row's number among the data rows, from 1
     lines: NDArray[np.int64]  # each row's number in its file
     files: NDArray[np.int64]  # each row's file, as an index into the table's files
-    origin: _Origin
+    origin: Origin
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -57,6 +61,11 @@ class Sheet:
     def reading(self) -> Reading:
         return self.origin.reading
 
+    @property
+    def is_request(self) -> bool:
+        """Its rows are a request's records, and one must not bear on how another is judged."""
+        return not self.origin.files
+
     def find(self, name: str) -> str | None:
         is_exact = self.cells.schema.get_field_index(name) >= 0
         return name if is_exact else match_name(name, self.columns)
@@ -66,7 +75,7 @@ class Sheet:
         if found := self.find(name):
             return found
         file_name = next(iter(self.origin.files), "The input")
-        raise missing_column(file_name, name, self.columns)
+        raise missing_columns(file_name, [name], self.columns)
 
     def take(self, rows: NDArray[Any]) -> "Sheet":
         """The rows of a mask or of an array of indices."""
@@ -89,7 +98,15 @@ class Sheet:
             cells = cells.append_column(name, pa.array(values))
         origin = self.origin
         stored = artifacts.put_frame(cells)
-        return Part(stored, len(self), origin.files, origin.decimals[:], origin.options)
+        return Part(
+            stored,
+            len(self),
+            origin.files,
+            origin.decimals[:],
+            origin.options,
+            origin.shaping,
+            deepcopy(origin.habits),
+        )
 
     def error(self, row: int, name: str, problem: str) -> DataError:
         """An error about one cell; `problem` follows its text and gives the remedy."""
@@ -111,6 +128,13 @@ class Sheet:
         self.reading.columns[self.column(name)] = "id"
         return self.text(name)
 
+    def sources(self) -> dict[str, NDArray[Any]]:
+        """The columns of a result table by which `--with-input` finds each record's row."""
+        names = np.array(self.origin.files, object)
+        return {"source_row": self.lines} | (
+            {"source_file": names[self.files]} if len(names) > 1 else {}
+        )
+
     def distinct(self, name: str) -> tuple[NDArray[np.int32], list[str]]:
         """Each row's index into the column's distinct cells, and those cells."""
         column = self.cells[self.column(name)]
@@ -126,99 +150,17 @@ class Sheet:
 
     def numbers(self, name: str, strict: bool = True) -> NDArray[np.float64]:
         """NaN where missing. Another cell that is no number is an error or, if not strict, NaN."""
-        name = self.column(name)
-        self.reading.columns.setdefault(name, "number")
-        marks = self.origin.decimals
-        if len(set(marks)) == 1:
-            values = self._numbers(name, marks[0], strict)
-        else:
-            values = np.empty(len(self))
-            for file in np.unique(self.files):
-                rows = self.files == file
-                values[rows] = self.take(rows)._numbers(name, marks[file], strict)
-        return values
-
-    def _numbers(self, name: str, mark: str | None, strict: bool) -> NDArray[np.float64]:
-        column = self.cells[name]
-        if mark == ".":
-            try:
-                has_blanks = pc.min(pc.binary_length(column)).as_py() == 0
-                filled = pc.if_else(pc.equal(column, ""), None, column) if has_blanks else column
-                plain = filled.cast(pa.float64()).to_numpy()
-            except pa.ArrowInvalid:
-                pass
-            else:
-                finite = np.isfinite(plain)
-                self.reading.count_cells(name, "missing", len(plain) - int(finite.sum()))
-                return np.where(finite, plain, np.nan)
-        codes, cells = self.distinct(name)
-        typed = [numbers.split_number(cell) for cell in cells]
-        mark = self.origin.options.decimal or numbers.mark_shown_by(typed) or mark
-        if mark is None:
-            unsure = np.array([bool(one and numbers.is_ambiguous(one)) for one in typed], bool)
-            remedy = (
-                "could have a decimal mark or a thousands mark. Give --decimal . or --decimal ,"
-            )
-            self.refuse_any(unsure[codes], name, remedy)
-        counted_in = numbers.header_multiplier(name)
-        parsed = [numbers.value(one, mark or ".", counted_in) if one else np.nan for one in typed]
-        values = np.where(np.isfinite(parsed), parsed, np.nan)[codes]
-        if not counted_in:
-            self._check_scale(name, values, codes, typed)
-        self._account(name, "a number", np.isnan(values), codes, cells, strict)
-        if units := [unit for unit, _ in Counter(one.unit for one in typed if one).most_common(3)]:
-            self.reading.columns[name] = f"number in {', '.join(filter(None, units))}"
-            self.reading.columns[name] = self.reading.columns[name].removesuffix(" in ")
-        return values
-
-    def _check_scale(
-        self,
-        name: str,
-        values: NDArray[np.float64],
-        codes: NDArray[np.int32],
-        typed: list[Typed | None],
-    ) -> None:
-        """Among 12.5万 and 9万, a bare 11 is probably 11万, and reading it as 11 would be wrong."""
-        powers = np.array([one.multiplier if one else 0 for one in typed], int)[codes]
-        is_bare = np.array(
-            [bool(one and not one.multiplier and not one.unit) for one in typed], bool
-        )
-        bare, scaled = is_bare[codes] & (values > 0), (powers != 0) & (values > 0)
-        if bare.any() and scaled.any():
-            size = np.median(np.log10(values[bare]))
-            with_it = np.median(np.log10(values[scaled]))
-            without_it = np.median(np.log10(values[scaled]) - powers[scaled])
-            if abs(size - without_it) < abs(size - with_it):
-                example = self.cells[name][int(scaled.argmax())].as_py()
-                remedy = f"lacks the multiplier that '{example}' has. Write the column one way."
-                self.refuse_any(bare, name, remedy)
+        return amounts.read_numbers(self, self.column(name), strict)
 
     def dates(self, name: str, strict: bool = True) -> NDArray[np.datetime64]:
         """Microseconds, NaT where missing. `strict` is as for `numbers`."""
-        name = self.column(name)
-        self.reading.columns[name] = "date"
-        local = pc.replace_substring_regex(
-            self.cells[name], r"(:\d\d(\.\d+)?)(Z|[-+]\d\d:?\d\d)$", r"\1"
-        )
-        try:
-            iso: NDArray[np.datetime64] = local.cast(pa.timestamp("us")).to_numpy()
-        except pa.ArrowInvalid:
-            codes, cells = self.distinct(name)
-        else:
-            return iso
-        order = self.origin.options.date_order or self.origin.date_orders.get(name)
-        try:
-            parsed, self.origin.date_orders[name] = dates.parse_dates(cells, order, hint=name)
-        except dates.AmbiguousOrder as unsure:
-            remedy = "could be day first or month first. Give --date-order dmy, mdy or ymd."
-            raise self.error(
-                int((codes == cells.index(unsure.args[0])).argmax()), name, remedy
-            ) from None
-        values = np.array(parsed, "datetime64[us]")[codes]
-        self._account(name, "a date", np.isnat(values), codes, cells, strict)
-        return values
+        return amounts.read_dates(self, self.column(name), strict)
 
-    def _account(
+    def matching(self, conditions: Sequence[str]) -> NDArray[np.bool_]:
+        """The rows that conditions such as those of `--where` select."""
+        return shaping.matching(self, conditions)
+
+    def account(
         self,
         name: str,
         kind: str,
@@ -241,7 +183,11 @@ class Sheet:
             raise self.error(int(rows.argmax()), name, problem)
 
     def role(self, name: str) -> roles.Role:
-        return roles.guess(name := self.column(name), self.cells[name])
+        """What `--type` says, or else a guess."""
+        name, given = self.column(name), self.origin.shaping.types
+        if told := match_name(name, given):
+            return cast(roles.Role, given[told])
+        return roles.guess(name, self.cells[name])
 
     def holds_lists(self, name: str) -> bool:
         return roles.holds_lists(self.cells[self.column(name)])
@@ -263,7 +209,7 @@ class Sheet:
                 "Write 0 for no, and leave unknown cells blank."
             )
         values = np.array(list(map(yes_or_no, cells)), float)[codes]
-        self._account(name, "yes or no", np.isnan(values), codes, cells, strict)
+        self.account(name, "yes or no", np.isnan(values), codes, cells, strict)
         return values
 
     def frame(self, roles: Mapping[str, str]) -> pd.DataFrame:
@@ -290,24 +236,40 @@ class Sheet:
 
 
 def batches(
-    artifacts: Artifacts, table: Table, rows: int | None = None, expect: Sequence[str] = ()
+    artifacts: Artifacts,
+    table: Table,
+    rows: int | None = None,
+    expect: Sequence[str] = (),
+    most_rows: int | None = None,
 ) -> Iterator[Sheet]:
     """Sheets of that many rows (the last has fewer) in flat memory. They share one `reading`."""
-    origin = _Origin(table.options, [file.name for file in table.files], Reading())
+    files = [file.name for file in table.files]
+    origin = Origin(table.options, files, Reading(), shaping=table.shaping)
     held: list[Sheet] = []
-    count = size = 0
-    for sheet in _pieces(artifacts, table, origin, [*table.expect, *expect]):
+    count = size = total = 0
+    # Typing and learning take several times what the cells do.
+    most_bytes = min(MAX_BYTES_IN_MEMORY, machine.usable_memory() // 4)
+    for sheet in _shaped(
+        artifacts, table, _pieces(artifacts, table, origin, [*table.expect, *expect])
+    ):
         held.append(sheet)
-        count, size = count + len(sheet), size + sheet.cells.nbytes
-        if rows is None and size > MAX_BYTES_IN_MEMORY:
-            raise DataError(f"{table.files[0].name} holds over 4 GB of text, this job's limit.")
+        count, total = count + len(sheet), total + len(sheet)
+        size += sheet.cells.nbytes + 3 * sheet.lines.nbytes
+        if most_rows and total > most_rows:
+            raise DataError(f"{files[0]} has over {most_rows:,} rows, this job's limit.")
+        if rows is None and size > most_bytes:
+            raise DataError(
+                f"{files[0]} takes over {most_bytes / 2**30:.2g} GB to hold, this job's limit here."
+            )
         if rows and count >= rows:
             whole = Sheet.joined(held)
             for start in range(0, count - rows + 1, rows):
                 yield _sliced(whole, start, start + rows)
             held, count = [_sliced(whole, count - count % rows, count)], count % rows
     if not origin.reading.rows:
-        raise DataError(f"{table.files[0].name} has a header but no rows.")
+        raise DataError(f"{files[0]} has a header but no rows.")
+    if not total:
+        raise DataError(f"No row of {files[0]} has {' and '.join(table.shaping.where)}.")
     if count:
         yield Sheet.joined(held)
 
@@ -317,20 +279,43 @@ def read(artifacts: Artifacts, table: Table, expect: Sequence[str] = ()) -> Shee
     return sheet
 
 
+def look_up(artifacts: Artifacts, join: Join) -> shaping.LookUp:
+    return shaping.LookUp(read(artifacts, join.table), join.key)
+
+
+def _shaped(artifacts: Artifacts, table: Table, pieces: Iterator[Sheet]) -> Iterator[Sheet]:
+    look_ups = [(join, look_up(artifacts, join)) for join in table.shaping.joins]
+    for at, sheet in enumerate(pieces):
+        for join, found in look_ups:
+            sheet = replace(sheet, cells=found.added_to(sheet, join.by))
+        if not at:
+            amounts.note_zones(sheet)
+        if table.shaping.where and len(sheet):
+            sheet = sheet.drop(~sheet.matching(table.shaping.where), FILTERED)
+        yield sheet
+    for join, found in look_ups:
+        if not found.matches:
+            raise DataError(
+                f"No '{join.by}' of {table.files[0].name} is a '{join.key}' of "
+                f"{join.table.files[0].name}. Write them alike, or name the column with --on."
+            )
+
+
 def load(artifacts: Artifacts, part: Part) -> Sheet:
     """A stored part, with a `reading` of its own."""
     cells = artifacts.get_arrow(part.cells)
     positions, lines, files = (cells[name].to_numpy() for name in _PLACE)
-    origin = _Origin(part.options, part.files, Reading(), part.decimals)
+    origin = Origin(part.options, part.files, Reading(), part.decimals, part.shaping, part.habits)
     return Sheet(cells.drop_columns(list(_PLACE)), positions, lines, files, origin)
 
 
-def from_cells(cells: pa.Table, first_position: int = 1) -> Sheet:
-    """A sheet over text cells that came from no file, such as a request's records."""
-    rows = np.arange(first_position, first_position + len(cells))
-    return Sheet(
-        cells, rows, rows, np.zeros_like(rows), _Origin(ReadOptions(), [], Reading(), ["."])
-    )
+def from_cells(
+    cells: pa.Table, numbers: Sequence[int] = (), learnt: Shaping | None = None
+) -> Sheet:
+    """A sheet over text cells that came from no file, such as a request's numbered records."""
+    rows = np.array(numbers or range(1, len(cells) + 1), np.int64)
+    origin = Origin(ReadOptions(), [], Reading(), ["."], learnt or Shaping())
+    return Sheet(cells, rows, rows, np.zeros_like(rows), origin)
 
 
 def _sliced(sheet: Sheet, start: int, stop: int) -> Sheet:
@@ -341,7 +326,7 @@ def _sliced(sheet: Sheet, start: int, stop: int) -> Sheet:
 
 
 def _pieces(
-    artifacts: Artifacts, table: Table, origin: _Origin, expect: list[str]
+    artifacts: Artifacts, table: Table, origin: Origin, expect: list[str]
 ) -> Iterator[Sheet]:
     reading = origin.reading
     names: list[str] = []
@@ -349,28 +334,31 @@ def _pieces(
     for index, file in enumerate(table.files):
         dropped: Counter[str] = Counter()
         hashes = []
-        with open_bytes(artifacts, file) as stream:
+        opened = partial(open_bytes, artifacts, file)
+        with opened() as stream:
             layout = find_layout(stream, file, table.options, expect)
-            names = names or list(layout.columns)
-            order = [match_name(name, layout.columns) for name in names]
-            if None in order or len(layout.columns) > len(names):
-                extra = [name for name in layout.columns if name not in order]
-                odd = names[order.index(None)] if None in order else extra[0]
-                raise DataError(
-                    f"Only one of {table.files[0].name} and {file.name} has the column '{odd}'. "
-                    "Files that are read together need the same columns."
-                )
-            origin.decimals.append(layout.decimal)
-            header = f", header on row {layout.header_row}" if layout.header_row > 1 else ""
-            labels = ", row labels left out" if layout.has_row_labels else ""
-            reading.files[file.name] = layout.description + header + labels
-            for cells, lines in data_rows(stream, file, layout, dropped):
-                cells = cells.select(order).rename_columns(names)
-                if len(table.files) > 1:
-                    hashes.append(overlap.row_hashes(cells))
-                positions = np.arange(len(cells)) + reading.rows + 1
-                reading.rows += len(cells)
-                yield Sheet(cells, positions, lines, np.full(len(cells), index), origin)
+        header = layout.header
+        names = names or list(header.columns)
+        by_key = {name_key(name): name for name in reversed(header.columns)}
+        order = [name if name in header.columns else by_key.get(name_key(name)) for name in names]
+        if None in order or len(header.columns) > len(names):
+            odd = names[order.index(None)] if None in order else min(header.columns.keys() - order)
+            raise DataError(
+                f"Only one of {table.files[0].name} and {file.name} has the column '{odd}'. "
+                "Files that are read together need the same columns."
+            )
+        origin.decimals.append(layout.decimal)
+        top = f"rows {header.row - 1} and " if header.height > 1 else "row "
+        place = f", header on {top}{header.row}" if header.row > 1 else ""
+        labels = ", row labels left out" if header.has_row_labels else ""
+        reading.files[file.name] = layout.description + place + labels
+        for cells, lines in data_rows(opened, file, layout, dropped):
+            cells = cells.select(order).rename_columns(names)
+            if len(table.files) > 1:
+                hashes.append(overlap.row_hashes(cells))
+            positions = np.arange(len(cells)) + reading.rows + 1
+            reading.rows += len(cells)
+            yield Sheet(cells, positions, lines, np.full(len(cells), index), origin)
         for reason, count in dropped.items():
             reading.count_dropped(reason, count)
         if hashes:

@@ -4,12 +4,13 @@ import codecs
 import glob
 import os
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple
 
 from nightmill.storage.errors import DataError, NotFound, near_match
-from nightmill.storage.reading.cells import cell_text
+from nightmill.storage.reading.cells import cell_text, name_key
 from nightmill.storage.reading.settled import copy_when_settled
 from nightmill.storage.references import Artifact
 from nightmill.storage.settings import Settings
@@ -17,6 +18,7 @@ from nightmill.storage.store import Store
 
 MAX_FILE_BYTES = 20 * 2**30
 MAX_FILES = 5000
+Role = Literal["empty", "number", "date", "category", "text", "id"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,54 @@ class Query:
     binds: dict[str, str] = field(default_factory=dict)
 
 
+class Condition(NamedTuple):
+    column: str
+    sign: str
+    value: str
+
+    @classmethod
+    def of(cls, text: str) -> "Condition":
+        if not (parts := re.fullmatch(r"(.+?)(!=|<=|>=|==?|<|>)(.*)", text, re.S)):
+            raise DataError(f"--where '{text}' must be COLUMN=VALUE, or have !=, <, <=, > or >=.")
+        return cls(parts[1].strip(), parts[2].replace("==", "="), parts[3].strip())
+
+    def __str__(self) -> str:
+        return "".join(self)
+
+
+@dataclass(frozen=True)
+class Join:
+    table: "Table"
+    by: str  # the column of the rows
+    key: str  # and that of the look-up
+
+
+@dataclass
+class Habits:
+    """How each column has been written so far, which settles cells that could be read two ways."""
+
+    date_orders: dict[str, str] = field(default_factory=dict)
+    offsets: dict[str, int] = field(default_factory=dict)  # of times, in minutes east
+    units: dict[str, str] = field(default_factory=dict)
+    marks: dict[str, str] = field(default_factory=dict)  # decimal marks
+
+
+@dataclass(frozen=True)
+class Shaping:
+    where: tuple[str, ...] = ()
+    joins: tuple[Join, ...] = ()
+    types: dict[str, str] = field(default_factory=dict)  # column: role
+    keep: tuple[str, ...] = ()  # columns to learn from, though they give the target away
+    learnt: Habits = field(default_factory=Habits)  # from a model's training file
+
+
+def joined_names(names: Sequence[str], added: Iterable[str], file_name: str) -> list[str]:
+    """A look-up's column that the table has already is told apart by the file's name."""
+    taken = set(map(name_key, names))
+    stem = file_name.partition(".")[0]
+    return [*names, *(f"{name} ({stem})" if name_key(name) in taken else name for name in added)]
+
+
 @dataclass(frozen=True)
 class Table:
     """A parameter of this type is a file, a glob, a DataFrame, a source or a SQL query."""
@@ -51,6 +101,11 @@ class Table:
     options: ReadOptions = ReadOptions()
     expect: tuple[str, ...] = ()  # columns by which to find the header
     query: Query | None = None
+    shaping: Shaping = field(default_factory=Shaping)
+
+    @property
+    def has_query(self) -> bool:
+        return bool(self.query or any(join.table.query for join in self.shaping.joins))
 
     def each_file(self) -> list["Table"]:
         return [replace(self, files=(file,)) for file in self.files]

@@ -12,11 +12,6 @@ def training(result: TrainingResult, trained: dict[Method, Trained], study: Stud
         "for half of them.",
         f"The price depends most on {', '.join(name for name, _ in study.influence[:3])}.",
     ]
-    if derived := result.derived_from_price:
-        answer.append(
-            f"{', '.join(derived)} looks derived from the price, which would make that error too "
-            "good to be true. If so, train again with --ignore for it."
-        )
     if (gain := result.ga_bp_gain) is not None:
         word = "lower" if gain >= 0 else "higher"
         answer.append(f"GA-BP's squared error was {abs(gain):.1f}% {word} than plain BP's.")

@@ -69,24 +69,26 @@ class CarScorer:
 
     def __call__(self, sheet: Sheet) -> Scores:
         encoded = self.valuer.encoder.encode(sheet)
-        if len(sheet) >= 5:
-            self._check_units(encoded)
+        self._check_units(encoded, sheet.is_request)
         prices = self.valuer.prices(encoded)
         low, high = bounds(self._interval, prices)
         return {"price": _rounded(prices), "low": _rounded(low), "high": _rounded(high)}
 
-    def _check_units(self, encoded: Encoded) -> None:
+    def _check_units(self, encoded: Encoded, one_by_one: bool) -> None:
         """Kilometres given to a model that learnt 万公里, or the reverse, would price silently."""
         features = self.valuer.encoder.of("number", "date")
         for feature, column in zip(features, encoded.quantities.T, strict=True):
             known = column[column > 0]
-            if len(known) < 5 or feature.mean <= 0:
+            if not len(known) or feature.mean <= 0:
                 continue
-            usual = float(np.median(known))
-            if usual > 100 * feature.high or (known.max() < feature.mean / 1000 and usual % 1):
+            usual = known if one_by_one else np.median(known, keepdims=True)
+            is_huge = usual > max(100 * feature.high, 1000 * feature.mean)
+            is_tiny = (known if one_by_one else known.max()) < feature.mean / 1000
+            if len(wrong := usual[is_huge | (is_tiny & (usual % 1 > 0))]):
                 raise DataError(
-                    f"Column '{feature.name}' is usually {usual:g} here, but averaged "
-                    f"{feature.mean:g} in training. Give it in the training file's unit."
+                    f"Column '{feature.name}' is {'' if one_by_one else 'usually '}{wrong[0]:g} "
+                    f"here, but averaged {feature.mean:g} in training. Give it in the training "
+                    "file's unit."
                 )
 
 

@@ -29,7 +29,7 @@ _MIGRANTS = 2
 
 @step
 def prepare(data: Table, target: str, ignore: list[str]) -> Listings:
-    return preparing.prepare(read(data), target, ignore)
+    return preparing.prepare(read(data, most_rows=preparing.MAX_ROWS), target, ignore)
 
 
 @step

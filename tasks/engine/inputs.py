@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING
 
-from nightmill.storage.reading import layout
+from nightmill.storage.reading import layout, opening
 from nightmill.storage.reading.record import Part
 from nightmill.storage.reading.source import File, Table
 from nightmill.tasks.engine.context import artifacts
@@ -16,21 +16,21 @@ if TYPE_CHECKING:
     from nightmill.storage.reading.sheet import Sheet
 
 
-def read(table: Table | Part, expect: Sequence[str] = ()) -> Sheet:
+def read(table: Table | Part, expect: Sequence[str] = (), most_rows: int | None = None) -> Sheet:
     """A whole table, or a stored part. `expect` names more columns by which to find the header."""
-    (sheet,) = read_batches(table, None, expect)
+    (sheet,) = read_batches(table, None, expect, most_rows)
     return sheet
 
 
 def read_batches(
-    table: Table | Part, rows: int | None, expect: Sequence[str] = ()
+    table: Table | Part, rows: int | None, expect: Sequence[str] = (), most_rows: int | None = None
 ) -> Iterator[Sheet]:
     """Sheets of that many rows, in flat memory. `sheet.store()` hands one to another chunk."""
     from nightmill.storage.reading import sheet  # pandas, which a job's module does without
 
     if isinstance(table, Part):
         return iter([sheet.load(artifacts(), table)])
-    return sheet.batches(artifacts(), table, rows, expect)
+    return sheet.batches(artifacts(), table, rows, expect, most_rows)
 
 
 def require_columns(table: Table, names: Sequence[str]) -> None:
@@ -40,8 +40,8 @@ def require_columns(table: Table, names: Sequence[str]) -> None:
 
 def open_bytes(file: File) -> AbstractContextManager[IO[bytes]]:
     """Unpacked, if it is gzip."""
-    return layout.open_bytes(artifacts(), file)
+    return opening.open_bytes(artifacts(), file)
 
 
 def open_text(file: File, encoding: str | None = None) -> AbstractContextManager[IO[str]]:
-    return layout.open_text(artifacts(), file, encoding)
+    return opening.open_text(artifacts(), file, encoding)

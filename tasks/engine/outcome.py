@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nightmill.storage.reading.record import Reading
+from nightmill.storage.reading.source import Table
 from nightmill.storage.registry import NewModel
 from nightmill.tasks.models.versions import ModelUsed
 from nightmill.tasks.reports import Report
@@ -35,3 +36,4 @@ class Outcome:
     report: Report | None = None
     reading: Sequence[Reading] = ()
     model_used: ModelUsed | None = None
+    input: Table | None = None  # that was learnt from or scored, if not the job's main table

@@ -74,6 +74,14 @@ class TableOptions(BaseModel):
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark, where the data cannot tell"
     )
+    # These apply to the job's main table.
+    where: Sequence[str] = Field((), description="Only rows with COLUMN=VALUE; also != < <= > >=")
+    join: Sequence[Any] = Field((), description="A look-up table, whose columns are added")
+    on: Sequence[str] = Field((), description="The key of a --join, as COLUMN or COLUMN=OTHER")
+    type: Sequence[str] = Field((), description="COLUMN=number, category, text, date or id")
+    keep: Sequence[str] = Field(
+        (), description="A column to learn from, though it seems to give the target away"
+    )
 
 
 @cache
@@ -137,10 +145,20 @@ def inputs_of(job: AnyJob) -> dict[str, type]:
     return {name: kind for name, f in fields for kind in alternatives(f) if kind in (Table, File)}
 
 
+def main_table(job: AnyJob) -> str | None:
+    return next((name for name, kind in inputs_of(job).items() if kind is Table), None)
+
+
+def file_options(job: AnyJob) -> list[str]:
+    """The inputs, and the engine's `join`: all options whose values name files."""
+    has_join = main_table(job) and "join" not in model_of(job).model_fields
+    return [*inputs_of(job), *(["join"] if has_join else [])]
+
+
 def all_fields(job: AnyJob) -> dict[str, FieldInfo]:
     """The job's own parameters, then the options that the engine adds."""
     own = model_of(job).model_fields
-    reading = TableOptions.model_fields if Table in inputs_of(job).values() else {}
+    reading = TableOptions.model_fields if main_table(job) else {}
     shared = reading | JobOptions.model_fields
     return own | {name: field for name, field in shared.items() if name not in own}
 

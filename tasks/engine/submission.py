@@ -5,19 +5,21 @@ import re
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from datetime import datetime, timedelta
+from os import PathLike
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from nightmill.storage.errors import DataError, near_match
 from nightmill.storage.history import StoredJob
 from nightmill.storage.ledger.jobs import NewJob
 from nightmill.storage.reading import layout, source
-from nightmill.storage.reading.source import File, Query, ReadOptions, Table
+from nightmill.storage.reading.source import File, Query, Shaping, Table
 from nightmill.storage.store import Store
-from nightmill.tasks.engine import catalogue, parameters
+from nightmill.tasks.engine import catalogue, parameters, tables
 from nightmill.tasks.engine.code_version import code_of
-from nightmill.tasks.engine.codec import restored
+from nightmill.tasks.engine.codec import restored, to_json
 from nightmill.tasks.engine.context import Context, JobInfo, using
 from nightmill.tasks.engine.flow import AnyJob
 
@@ -48,6 +50,8 @@ def fingerprint(stored_params: str) -> tuple[Any, bool]:
             queries.append(value.pop("binds"))
         if value.keys() == {field.name for field in fields(File)}:
             del value["name"]
+        if value.get("shaping") == json.loads(to_json(Shaping())):
+            del value["shaping"]  # as a job of format 1 has none
         return value
 
     return json.loads(stored_params, object_hook=essence), bool(queries)
@@ -64,21 +68,15 @@ def prepare(
     """`run_check` is off for a job that follows another, whose model or rows it may need."""
     job = catalogue.find_job(store.settings, kind)
     known, own = parameters.all_fields(job), parameters.model_of(job).model_fields
-    values = {name.replace("-", "_"): value for name, value in given.items()}
-    for name, value in values.items():
-        if name not in known:
-            hint = near_match(parameters.option(name), map(parameters.option, known))
-            raise DataError(f"{kind} has no option {parameters.option(name)}. {hint}")
-        if parameters.is_list(known[name]) and isinstance(value, str | int | float):
-            values[name] = [value]
+    values = _named(kind, given, known)
     shared = {name: value for name, value in values.items() if name not in own}
     options = parameters.validated(parameters.JobOptions, shared, kind)
     reading = parameters.validated(parameters.TableOptions, shared, kind)
-    read_options = ReadOptions(**{f.name: getattr(reading, f.name) for f in fields(ReadOptions)})
     when = when or datetime.now().astimezone()
+    binds = time_values(when)
     for name, input_type in parameters.inputs_of(job).items():
         if values.get(name) is not None:
-            table = source.snapshot(store, values[name], read_options, time_values(when))
+            table = source.snapshot(store, values[name], tables.read_options(reading), binds)
             if input_type is File and len(table.files) != 1:
                 raise DataError(f"{parameters.option(name)} takes one file.")
             values[name] = table if input_type is Table else table.files[0]
@@ -88,7 +86,7 @@ def prepare(
             "A parameter holds a URL with a password, which the job's record would show. Let the "
             "step read it from the workers' environment."
         )
-    _check_columns(store, job, checked)
+    _shape_and_check(store, job, checked, reading, binds)
     if job.check and run_check:
         with using(Context(store, JobInfo("", options.name, when, schedule))):
             job.check(checked)
@@ -104,6 +102,26 @@ def prepare(
     )
 
 
+def _named(kind: str, given: Mapping[str, Any], known: Mapping[str, FieldInfo]) -> dict[str, Any]:
+    values = {name.replace("-", "_"): value for name, value in given.items()}
+    for name, value in values.items():
+        if name not in known:
+            hint = near_match(parameters.option(name), map(parameters.option, known))
+            raise DataError(f"{kind} has no option {parameters.option(name)}. {hint}")
+        is_one = isinstance(value, str | int | float | PathLike) or hasattr(value, "to_parquet")
+        if parameters.is_list(known[name]) and is_one:
+            values[name] = [value]
+    return values
+
+
+def table_to_inspect(store: Store, data: Any, given: Mapping[str, Any]) -> Table:
+    values = _named("inspect", given, parameters.TableOptions.model_fields)
+    reading = parameters.validated(parameters.TableOptions, values, "inspect")
+    binds = time_values(datetime.now().astimezone())
+    table = source.snapshot(store, data, tables.read_options(reading), binds)
+    return tables.shaped(store, table, reading, binds)
+
+
 def given_to(store: Store, job: StoredJob) -> dict[str, Any]:
     """What would submit that job again, with the copies of its inputs in their place."""
     kind = catalogue.find_job(store.settings, job.job)
@@ -114,11 +132,20 @@ def given_to(store: Store, job: StoredJob) -> dict[str, Any]:
     for name, input_type in parameters.inputs_of(kind).items():
         if own.get(name) is not None:
             own[name] = restored(input_type, own[name])
-            given |= vars(own[name].options) if input_type is Table else {}
+            if input_type is Table:
+                is_main = name == parameters.main_table(kind)
+                options = tables.options_of(own[name]) if is_main else vars(own[name].options)
+                given = options | given
     return given | own
 
 
-def _check_columns(store: Store, job: AnyJob, checked: BaseModel) -> None:
+def _shape_and_check(
+    store: Store,
+    job: AnyJob,
+    checked: BaseModel,
+    reading: parameters.TableOptions,
+    binds: dict[str, str],
+) -> None:
     """Tells each table which columns the job asks of it, and refuses one that lacks any."""
     wanted: dict[str, list[str]] = {name: [] for name in parameters.inputs_of(job)}
     for name, field in parameters.model_of(job).model_fields.items():
@@ -130,5 +157,8 @@ def _check_columns(store: Store, job: AnyJob, checked: BaseModel) -> None:
                 wanted[mark.table] += [value] if isinstance(value, str) else value
     for name, columns in wanted.items():
         if isinstance(table := getattr(checked, name), Table):
-            setattr(checked, name, table := replace(table, expect=tuple(columns)))
+            table = replace(table, expect=tuple(columns))
+            if name == parameters.main_table(job):
+                table = tables.shaped(store, table, reading, binds)
+            setattr(checked, name, table)
             layout.check(store.artifacts, table, columns)

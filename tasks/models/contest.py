@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightmill.storage.errors import DataError
+from nightmill.storage.reading.cells import spelling
 from nightmill.storage.reading.sheet import Sheet
 from nightmill.storage.registry import Contest, Model, NewModel
 from nightmill.tasks.engine.context import artifacts, log, this_job
 from nightmill.tasks.models.identity import Hashes, is_held_out, record_hashes
+from nightmill.tasks.models.leaks import without_leaks
 from nightmill.tasks.models.scorers import Scores, load_scorer
 from nightmill.tasks.models.versions import champion
 
@@ -48,16 +50,24 @@ def contest(
 class HoldOut:
     """Splits a sheet into `training` and `held` rows, a fifth, by a stable hash of each record.
 
-    Records that are equal in `identity`, by default the input columns, stay on one side.
+    Records that are equal in `identity`, by default the input columns, stay on one side. Learn
+    from its `columns`, which leave out any that give the target away.
     """
 
     def __init__(
         self, sheet: Sheet, target: str, columns: Sequence[str], identity: Sequence[str] = ()
     ) -> None:
-        self._target, self._columns = sheet.column(target), list(map(sheet.column, columns))
-        if self._target in self._columns:
+        self._target, self.columns = sheet.column(target), list(map(sheet.column, columns))
+        if self._target in self.columns:
             raise DataError(f"The target '{target}' cannot be one of the model's inputs too.")
-        self._identity = [(name, sheet.role(name)) for name in identity or columns]
+        is_amount = sheet.role(target) == "number"
+        values = (
+            sheet.uncounted().numbers(target, strict=False)
+            if is_amount
+            else sheet.each(target, lambda cell: spelling(cell) or None, object)
+        )
+        self.columns = without_leaks(sheet, self._target, values, self.columns)
+        self._identity = [(name, sheet.role(name)) for name in identity or self.columns]
         self._hashes = record_hashes(sheet, self._identity)
         self._is_held = is_held_out(self._hashes)
         if self._is_held.all() or not self._is_held.any():
@@ -79,7 +89,7 @@ class HoldOut:
         """
         learnt = artifacts().put_arrays({"rows": np.unique(self._hashes[~self._is_held])})
         payload = payload | {"learnt": {"identity": self._identity, "rows": learnt}}
-        ours = Model(family, this_job().name, 0, self._target, self._columns, "", payload)
+        ours = Model(family, this_job().name, 0, self._target, self.columns, "", payload)
 
         def score(model: Model, rows: Mask) -> float:
             sheet = self.held.take(rows).uncounted()
@@ -96,7 +106,7 @@ class HoldOut:
                 higher_is_better,
             )
         metrics = {metric: score(ours, np.ones(len(self.held), bool))}
-        return NewModel(family, payload, metrics, found, promote, self._target, self._columns)
+        return NewModel(family, payload, metrics, found, promote, self._target, self.columns)
 
     def _unknown_to(self, rival: Model) -> Mask:
         learnt = rival.payload.get("learnt")

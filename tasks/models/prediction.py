@@ -1,10 +1,11 @@
 """Scores a table with a registered model, in chunks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from nightmill.storage.errors import DataError
@@ -13,13 +14,15 @@ from nightmill.storage.reading.sheet import Sheet
 from nightmill.storage.reading.source import Table
 from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Model
-from nightmill.tasks.engine.codec import Codec
+from nightmill.tasks.engine.codec import Codec, restored
 from nightmill.tasks.engine.context import artifacts, progress
 from nightmill.tasks.engine.flow import gather, step
 from nightmill.tasks.engine.inputs import read, read_batches
 from nightmill.tasks.engine.outcome import Outcome, Rows
-from nightmill.tasks.models.scorers import Scorer, Scores, load_scorer, scoring_of
-from nightmill.tasks.models.versions import ModelUsed, use_model
+from nightmill.tasks.models.experience import Counts, Seen, drift, judge
+from nightmill.tasks.models.memory import Memory, as_learnt
+from nightmill.tasks.models.scorers import Scores, load_scorer, scoring_of
+from nightmill.tasks.models.versions import ModelUsed, Moved, use_model
 from nightmill.tasks.reports import Report
 
 ROWS_PER_CHUNK = 100_000
@@ -30,6 +33,7 @@ _MODEL = Codec(Model)
 class Split:
     model: Model
     used: ModelUsed
+    data: Table
     parts: list[Part]
     reading: Reading
 
@@ -38,47 +42,62 @@ class Split:
 class Scored:
     rows: Artifact
     reading: Reading
+    counts: Counts
+    warned: int
 
 
 @dataclass(frozen=True)
 class Predictions:
     model: Model
     used: ModelUsed
-    parts: list[Artifact]  # record_id, the scorer's columns, model_version
+    parts: list[Artifact]  # record_id, the scorer's columns, model_version, source_row, warning
     reading: Reading
+    data: Table  # as it was read
 
     def outcome(
         self, table: str, result: Any = None, report: Report | None = None, built_in: bool = False
     ) -> Outcome:
         tables = {table: Rows(self.parts, built_in=built_in)}
-        return Outcome(result, tables, None, report, [self.reading], self.used)
+        return Outcome(result, tables, None, report, [self.reading], self.used, self.data)
 
 
 @step
 def split_records(family: str, version: int | None, data: Table, id_column: str | None) -> Split:
     model, used = use_model(family, version)
     kept = [*model.columns, *filter(None, [id_column])] if model.columns else None
-    parts = []
-    for sheet in read_batches(data, ROWS_PER_CHUNK, model.columns):
+    data, parts = as_learnt(data, model), []
+    for sheet in read_batches(data, ROWS_PER_CHUNK):
         parts.append(sheet.store(artifacts(), kept))
-    return Split(model, used, parts, sheet.reading)
+    return Split(model, used, data, parts, sheet.reading)
+
+
+class LoadedModel:
+    """A model that scores records and judges them against what it learnt from."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.memory, self.scorer = model, Memory.of(model), load_scorer(model)
+        self._seen = restored(dict[str, Seen], self.memory.columns)
+
+    def score(self, sheet: Sheet, **options: Any) -> tuple[Scores, int, Counts]:
+        """The scores with `warning`, how many rows each record has, and the counts for drift."""
+        scores, family = self.scorer(sheet, **options), self.model.family
+        lengths = sorted({len(column) for column in scores.values()})
+        each, left_over = divmod(lengths[0], len(sheet)) if lengths else (0, 0)
+        if len(lengths) != 1 or left_over or not (each == 1 or scoring_of(family).listed_as):
+            raise DataError(
+                f"The {family} scorer gave columns of {lengths} rows for {len(sheet)} records."
+            )
+        warnings, counts = judge(self._seen, sheet)
+        own = np.asarray(scores.get("warning", np.full(lengths[0], "")), object)
+        warnings = warnings.repeat(each) + np.where(pd.isna(own), "", own)
+        warnings[warnings != ""] = [one.strip() for one in warnings[warnings != ""]]
+        return {**scores, "warning": warnings}, each, counts
 
 
 @lru_cache(maxsize=2)
-def _kept_scorer(model: str) -> Scorer:
+def _kept(model: str) -> LoadedModel:
     """Loaded once for all of a job's chunks."""
-    return load_scorer(_MODEL.loads(model))
-
-
-def rows_each(family: str, scores: Scores, sheet: Sheet) -> int:
-    """How many rows each record has been given."""
-    counts = sorted({len(column) for column in scores.values()})
-    each, left_over = divmod(counts[0], len(sheet)) if counts else (0, 0)
-    if len(counts) != 1 or left_over or not (each == 1 or scoring_of(family).listed_as):
-        raise DataError(
-            f"The {family} scorer gave columns of {counts} rows for {len(sheet)} records."
-        )
-    return each
+    return LoadedModel(_MODEL.loads(model))
 
 
 @step
@@ -86,14 +105,24 @@ def score_records(
     model: Model, part: Part, id_column: str | None, options: dict[str, Any]
 ) -> Scored:
     sheet = read(part)
-    scores = _kept_scorer(_MODEL.dumps(model))(sheet, **options)
-    records = np.arange(len(sheet)).repeat(rows_each(model.family, scores, sheet))
+    scores, each, counts = _kept(_MODEL.dumps(model)).score(sheet, **options)
+    records = np.arange(len(sheet)).repeat(each)
+    columns = {name: pa.array(values, from_pandas=True) for name, values in scores.items()}
+    warnings = columns.pop("warning")
     table = {
         "record_id": pa.array(sheet.record_ids(id_column)).take(records),
-        **{name: pa.array(values, from_pandas=True) for name, values in scores.items()},
+        **columns,
         "model_version": pa.repeat(model.version, len(records)),
+        **{name: values[records] for name, values in sheet.sources().items()},
+        "warning": warnings,
     }
-    return Scored(artifacts().put_frame(pa.table(table)), sheet.reading)
+    warned = len(np.unique(records[scores["warning"] != ""]))
+    return Scored(artifacts().put_frame(pa.table(table)), sheet.reading, counts, warned)
+
+
+def _moved(model: Model, scored: list[Scored]) -> list[Moved]:
+    seen = restored(dict[str, Seen], Memory.of(model).columns)
+    return drift(seen, {n: np.sum([one.counts[n] for one in scored], 0).tolist() for n in seen})
 
 
 async def predict_table(
@@ -106,4 +135,6 @@ async def predict_table(
     scored = await gather(score_records(found.model, part, id, options) for part in found.parts)
     for one in scored:
         found.reading.absorb(one.reading)
-    return Predictions(found.model, found.used, [one.rows for one in scored], found.reading)
+    warned = sum(one.warned for one in scored)
+    used = replace(found.used, moved=_moved(found.model, scored), records_warned=warned)
+    return Predictions(found.model, used, [one.rows for one in scored], found.reading, found.data)

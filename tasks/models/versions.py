@@ -1,7 +1,7 @@
 """The registry as a step or a check sees it: the versions under the job's name."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,6 +12,17 @@ from nightmill.storage.registry import Model
 from nightmill.tasks.engine.codec import ANY
 from nightmill.tasks.engine.context import store, this_job
 from nightmill.tasks.engine.inputs import require_columns
+from nightmill.tasks.models.memory import as_learnt
+from nightmill.tasks.reports import counted
+
+
+@dataclass(frozen=True)
+class Moved:
+    """A column whose values are spread otherwise than in training."""
+
+    column: str
+    stability_index: float
+    how: str
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,8 @@ class ModelUsed:
     trained_at: str
     newer_version: int | None  # that is waiting to be promoted
     newer_target: str | None
+    moved: Sequence[Moved] = ()
+    records_warned: int = 0
 
     @classmethod
     def of(cls, model: Model, standings: registry.Standings) -> Self:
@@ -46,6 +59,15 @@ class ModelUsed:
             command = registry.promote_command(self.family, self.name, self.newer_version)
             said.append(
                 f"The newer version {self.newer_version}{purpose} is waiting. To use it: {command}"
+            )
+        if self.moved:
+            told = "; ".join(f"'{one.column}' is {one.how}" for one in self.moved[:5])
+            more = f"; and {len(self.moved) - 5} more" if len(self.moved) > 5 else ""
+            said.append(f"The input has moved since training: {told}{more}.")
+        if self.records_warned:
+            said.append(
+                f"The answer is doubtful for {counted(self.records_warned, 'record')}, and the "
+                "column `warning` says why."
             )
         return said
 
@@ -84,6 +106,6 @@ def needs_model(family: str) -> Callable[[Any], None]:
 
     def check(given: Any) -> None:
         model = find_model(family, getattr(given, "model_version", None))
-        require_columns(given.data, model.columns)
+        require_columns(as_learnt(given.data, model), model.columns)
 
     return check

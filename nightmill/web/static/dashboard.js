@@ -23,6 +23,7 @@ document.addEventListener("click", async ({ target }) => {
 });
 
 document.getElementById("submission")?.addEventListener("submit", async (event) => {
+  if (event.submitter?.hasAttribute("formaction")) return;
   event.preventDefault();
   const job = await post(event.submitter, "/api/jobs", new FormData(event.target));
   if (job) location.assign(`/jobs/${job.id}`);

@@ -66,6 +66,7 @@ def _follow_chunks() -> None:
     for table, name, kind, default in added:
         op.add_column(table, sa.Column(name, kind, nullable=False, server_default=sa.text(default)))
     op.add_column("jobs", sa.Column("module", sa.Text()))
+    op.add_column("jobs", sa.Column("input", sa.Text()))
     op.add_column("logs", sa.Column("chunk", sa.BigInteger()))
     op.create_table(
         "nightmill_checkpoints",
@@ -132,6 +133,7 @@ def _describe_models(connection: sa.Connection) -> None:
             "models", sa.Column(name, kind, nullable=False, server_default=sa.text(default))
         )
     op.add_column("models", sa.Column("contest", sa.Text()))
+    op.add_column("models", sa.Column("memory", sa.Text()))
     update = """UPDATE models SET target = :target, input_columns = :columns,
                     has_reigned = reign IS NOT NULL,
                     as_of = (SELECT as_of FROM jobs WHERE id = job_id)

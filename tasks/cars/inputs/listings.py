@@ -1,12 +1,10 @@
-"""Works out what a file of listings holds: each column's role, repeats, and leaks of the price."""
+"""Works out what a file of listings holds: each column's role, and which cars are the same."""
 
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
-from nightmill import Hashes, Role, Sheet, record_hashes
+from nightmill import Role, Sheet, record_hashes
 
 Roles = list[tuple[str, Role]]
 
@@ -48,33 +46,3 @@ def identity_columns(sheet: Sheet, roles: Roles) -> Roles:
         if cars >= 0.2 * len(np.unique(record_hashes(sheet, roles))):
             return lasting
     return roles
-
-
-def derived_from_price(
-    columns: dict[str, NDArray[np.float64]], price: NDArray[np.float64], same_model: Hashes | None
-) -> list[str]:
-    """Columns that give the price away, alone, with one other, or among cars of one name."""
-    rows = slice(0, None, max(1, len(price) // 5000))
-    frame, target = pd.DataFrame(columns).iloc[rows], pd.Series(price).iloc[rows]
-    frame = frame.loc[:, frame.nunique() > 20]
-    found = {name for name in frame if abs(frame[name].corr(target, "spearman")) > 0.995}
-
-    def mostly(a: pd.Series, b: pd.Series) -> bool:
-        known = a.notna() & b.notna() & (b != 0)
-        return bool(known.sum() >= 20 and (abs(a - b) <= 0.003 * abs(b))[known].mean() > 0.7)
-
-    for name in frame:
-        # A saving against the new price, say. The new price itself varies less, and is fair.
-        for other in frame.columns[frame.nunique() < frame[name].nunique()][:50]:
-            given, base = frame[name], frame[other]
-            sums = base - given, base + given, base * given, base * (1 - given)
-            if any(mostly(guess, target) for guess in sums):
-                found.add(name)
-    if same_model is not None:
-        order = np.argsort(same_model, kind="stable")
-        is_pair = same_model[order][1:] == same_model[order][:-1]
-        gap = pd.Series(np.abs(np.diff(price[order]))[is_pair])
-        for name in frame:
-            if mostly(pd.Series(np.abs(np.diff(columns[name][order]))[is_pair]), gap):
-                found.add(name)
-    return [name for name in columns if name in found]

@@ -18,6 +18,7 @@ from nightmill import (
     is_held_out,
     record_hashes,
     restored,
+    without_leaks,
 )
 from nightmill.tasks.cars.inputs import listings
 from nightmill.tasks.cars.maths import classic
@@ -81,13 +82,17 @@ class Examples:
 
 def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     target, ignored = sheet.column(target), [sheet.column(name) for name in ignore]
-    if len(sheet) > MAX_ROWS or len(sheet.columns) - len(ignored) > MAX_COLUMNS:
-        raise DataError(f"cars.train takes up to {MAX_ROWS:,} rows and {MAX_COLUMNS} columns.")
+    if len(sheet.columns) - len(ignored) > MAX_COLUMNS:
+        raise DataError(
+            f"cars.train takes up to {MAX_COLUMNS} columns. Leave some out with --ignore."
+        )
     price = sheet.numbers(target)
     sheet.reading.columns |= dict.fromkeys(ignored, "ignored") | {target: "the price"}
     sheet, price = sheet.drop(~(price > 0), "no price above zero"), price[price > 0]
     _need_cars(len(sheet), target)
     roles = listings.roles_of(sheet, [target, *ignored])
+    fair = without_leaks(sheet, target, price, [name for name, _ in roles])
+    roles = [(name, role) for name, role in roles if name in fair]
     if not roles:
         raise DataError(f"No column besides '{target}' tells the cars apart. Add their details.")
     identity = listings.identity_columns(sheet, roles)
@@ -123,9 +128,6 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
 
     trial, inputs = stored(~held, sheet.uncounted())
     final, _ = stored(np.ones_like(held), sheet)
-    quiet, names = sheet.uncounted(), [pair for pair in roles if pair[1] == "text"]
-    numbers = {name: quiet.quantities(name, role) for name, role in roles if role == "number"}
-    same_model = record_hashes(sheet, names) if names else None
     rival = champion("cars", target)
     return Listings(
         trial,
@@ -135,9 +137,9 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
         inputs=inputs,
         roles=list(roles),
         identity=list(identity),
-        derived=listings.derived_from_price(numbers, price, same_model),
+        derived=list(sheet.reading.leaks),
         rival=rival,
-        rival_prices=_fair_prices(rival, quiet.take(held)) if rival else None,
+        rival_prices=_fair_prices(rival, sheet.uncounted().take(held)) if rival else None,
         reading=sheet.reading,
     )
 

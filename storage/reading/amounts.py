@@ -1,0 +1,171 @@
+"""A column's numbers or dates, by what the whole column shows of its marks, units and order."""
+
+import re
+from collections import Counter
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from nightmill.storage.reading import dates, numbers, units
+from nightmill.storage.reading.cells import match_name
+from nightmill.storage.reading.numbers import Typed
+
+if TYPE_CHECKING:
+    from nightmill.storage.reading.sheet import Sheet
+
+T = TypeVar("T")
+_BOOLEANS = {"true": "1", "false": "0"}
+_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+
+def read_numbers(sheet: "Sheet", name: str, strict: bool) -> NDArray[np.float64]:
+    sheet.reading.columns.setdefault(name, "number")
+    marks = sheet.origin.decimals
+    if len(set(marks)) == 1:
+        return _numbers(sheet, name, marks[0], strict)
+    values = np.empty(len(sheet))
+    for file in np.unique(sheet.files):
+        rows = sheet.files == file
+        values[rows] = _numbers(sheet.take(rows), name, marks[file], strict)
+    return values
+
+
+def _numbers(sheet: "Sheet", name: str, mark: str | None, strict: bool) -> NDArray[np.float64]:
+    column, origin = sheet.cells[name], sheet.origin
+    if mark == ".":
+        try:
+            has_blanks = pc.min(pc.binary_length(column)).as_py() == 0
+            filled = pc.if_else(pc.equal(column, ""), None, column) if has_blanks else column
+            plain = filled.cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            pass
+        else:
+            finite = np.isfinite(plain)
+            sheet.reading.count_cells(name, "missing", len(plain) - int(finite.sum()))
+            return np.where(finite, plain, np.nan)
+    codes, cells = sheet.distinct(name)
+    typed = [numbers.split_number(_BOOLEANS.get(cell[:6].lower(), cell)) for cell in cells]
+    shown = numbers.mark_shown_by(typed) if not sheet.is_request else None
+    mark = origin.options.decimal or shown or mark or _usual(origin.shaping.learnt.marks, name)
+    if mark is None:
+        unsure = np.array([bool(one and numbers.is_ambiguous(one)) for one in typed], bool)
+        remedy = "could have a decimal mark or a thousands mark. Give --decimal . or --decimal ,"
+        sheet.refuse_any(unsure[codes], name, remedy)
+    else:
+        origin.habits.marks[name] = mark
+    counted_in = numbers.header_multiplier(name)
+    parsed = [numbers.value(one, mark or ".", counted_in) if one else np.nan for one in typed]
+    values = np.where(np.isfinite(parsed), parsed, np.nan)[codes]
+    if not counted_in and not sheet.is_request:
+        _check_scale(sheet, name, values, codes, typed)
+    sheet.account(name, "a number", np.isnan(values), codes, cells, strict)
+    return values * _into_one_unit(sheet, name, codes, typed)
+
+
+def _usual(habit: dict[str, T], name: str) -> T | None:
+    return habit.get(match_name(name, habit) or "")
+
+
+def _into_one_unit(
+    sheet: "Sheet", name: str, codes: NDArray[np.int32], typed: list[Typed | None]
+) -> NDArray[np.float64] | float:
+    """Each row's factor: into the model's unit, the header's, or else the commonest."""
+    origin, written = sheet.origin, [units.usual(one.unit) if one else None for one in typed]
+    counts: Counter[str] = Counter()
+    for unit, count in zip(written, np.bincount(codes, minlength=len(typed)).tolist(), strict=True):
+        counts.update({unit: count} if unit else {})
+    stated = _usual(origin.shaping.learnt.units, name) or units.in_header(name)
+    if not counts or (sheet.is_request and not stated):
+        return 1.0
+    into = origin.habits.units.setdefault(name, stated or counts.most_common(1)[0][0])
+    factors = [units.factor(unit or into, into) for unit in written]
+    problem = f"is in another currency than {into}. Write the column in one."
+    sheet.refuse_any(np.array([one is None for one in factors])[codes], name, problem)
+    others = sorted({unit for unit, one in zip(written, factors, strict=True) if unit and one != 1})
+    if others and len(counts) > 1 and not stated:
+        problem = f"has no unit, among {into} and {others[0]}. Write the column in one unit."
+        sheet.refuse_any(np.array([unit == "" for unit in written])[codes], name, problem)
+    converted = f", converted from {', '.join(others)}" if others else ""
+    sheet.reading.columns[name] = f"number in {into}{converted}"
+    return np.array(factors, float)[codes] if others else 1.0
+
+
+def _check_scale(
+    sheet: "Sheet",
+    name: str,
+    values: NDArray[np.float64],
+    codes: NDArray[np.int32],
+    typed: list[Typed | None],
+) -> None:
+    """Among 12.5万 and 9万, a bare 11 is probably 11万, and reading it as 11 would be wrong."""
+    powers = np.array([one.multiplier if one else 0 for one in typed], int)[codes]
+    is_bare = np.array([bool(one and not one.multiplier and not one.unit) for one in typed], bool)
+    bare, scaled = is_bare[codes] & (values > 0), (powers != 0) & (values > 0)
+    if bare.any() and scaled.any():
+        size = np.median(np.log10(values[bare]))
+        with_it = np.median(np.log10(values[scaled]))
+        without_it = np.median(np.log10(values[scaled]) - powers[scaled])
+        if abs(size - without_it) < abs(size - with_it):
+            example = sheet.cells[name][int(scaled.argmax())].as_py()
+            remedy = f"lacks the multiplier that '{example}' has. Write the column one way."
+            sheet.refuse_any(bare, name, remedy)
+
+
+def read_dates(sheet: "Sheet", name: str, strict: bool) -> NDArray[np.datetime64]:
+    sheet.reading.columns[name] = "date"
+    column = sheet.cells[name]
+    local = pc.replace_substring_regex(column, dates.OFFSET, r"\1")
+    try:
+        values: NDArray[np.datetime64] = local.cast(pa.timestamp("us")).to_numpy()
+    except pa.ArrowInvalid:
+        values = _typed_dates(sheet, name, strict)
+    return values if local.equals(column) else values + _into_one_zone(sheet, name)
+
+
+def _typed_dates(sheet: "Sheet", name: str, strict: bool) -> NDArray[np.datetime64]:
+    (codes, cells), origin = sheet.distinct(name), sheet.origin
+    usual = _usual(origin.shaping.learnt.date_orders, name)
+    parsed = []
+    try:
+        for some in ([cell] for cell in cells) if sheet.is_request else [cells]:
+            order = origin.options.date_order or origin.habits.date_orders.get(name)
+            moments, order = dates.parse_dates(some, order, name, usual)
+            parsed += moments
+            if order and not sheet.is_request:
+                origin.habits.date_orders[name] = order
+    except dates.AmbiguousOrder as unsure:
+        cell, readings = unsure.args
+        ways = " or ".join(
+            f"{_ORDERS.get(one, one)} ({readings[one]:%Y-%m-%d})" for one in readings
+        )
+        remedy = f"could be {ways}. Give --date-order {' or '.join(readings)}."
+        raise sheet.error(int((codes == cells.index(cell)).argmax()), name, remedy) from None
+    values = np.array(parsed, "datetime64[us]")[codes]
+    sheet.account(name, "a date", np.isnat(values), codes, cells, strict)
+    return values
+
+
+def note_zones(sheet: "Sheet") -> None:
+    """From a table's first rows, so that chunks which read its parts all use the same."""
+    for name, column in zip(sheet.columns, sheet.cells[:20].columns, strict=True):
+        if zones := [
+            m[2] for cell in column.to_pylist() if (m := re.search(dates.OFFSET, cell[-40:]))
+        ]:
+            sheet.origin.habits.offsets.setdefault(name, dates.offset(zones[0]))
+
+
+def _into_one_zone(sheet: "Sheet", name: str) -> NDArray[np.timedelta64]:
+    """Each row's shift: to the offset of the model's training file, or else of the first row."""
+    zones = pc.struct_field(pc.extract_regex(sheet.cells[name], dates.OFFSET), "zone").fill_null("")
+    encoded, origin = zones.combine_chunks().dictionary_encode(), sheet.origin
+    offsets = [dates.offset(zone) if zone else None for zone in encoded.dictionary.to_pylist()]
+    into = _usual(origin.shaping.learnt.offsets, name)
+    if into is None and not sheet.is_request:
+        into = origin.habits.offsets.setdefault(
+            name, next(one for one in offsets if one is not None)
+        )
+    shifts = [0 if one is None or into is None else into - one for one in offsets]
+    return np.array(shifts, "timedelta64[m]").take(np.asarray(encoded.indices))

@@ -1,0 +1,159 @@
+"""The sheets of an Excel workbook, or the table of a web page saved as one, as grids of text."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from html.parser import HTMLParser
+from typing import IO
+from xml.etree import ElementTree
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+from nightmill.storage.errors import DataError, near_match
+from nightmill.storage.reading.cells import cell_text
+from nightmill.storage.reading.opening import WHAT_WE_TAKE
+from nightmill.storage.reading.source import File
+
+Grid = list[list[str]]
+Span = tuple[tuple[int, int], tuple[int, int]]  # a merged cell's first and last row and column
+MAX_UNPACKED_BYTES = 2 * 2**30
+MAX_CELLS = 20_000_000  # from A1 to the last cell, each of which takes memory even when blank
+_FILLED = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>/]*>')
+_FORMULA = re.compile(
+    rb'<c r="(\w+)"((?: \w+="\w*")*)><f\b[^<]*(?:</f>)?(?:<v>([^<]*)</v>|<v ?/>)?</c>'
+)
+
+
+@dataclass
+class Page:
+    description: str
+    grid: Grid
+    merged: list[Span]
+    flaw: str | None = None  # why it cannot be the one that is read
+
+
+def pages(stream: IO[bytes], file: File, wanted: str | None) -> Iterator[Page]:
+    """The visible sheets, or the one that is `wanted`."""
+    archive = zipfile.ZipFile(stream) if zipfile.is_zipfile(stream) else None
+    if archive and sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        raise DataError(f"{file.name} unpacks to over 2 GB, the limit. Save it as CSV.")
+    stream.seek(0)
+    try:
+        book = CalamineWorkbook.from_filelike(stream)
+        if wanted and wanted not in book.sheet_names:
+            hint = near_match(wanted, book.sheet_names)
+            raise DataError(f"{file.name} has no sheet '{wanted}'. {hint}")
+        visible = [
+            one.name for one in book.sheets_metadata if one.visible == SheetVisibleEnum.Visible
+        ]
+        others = f" of {len(visible)} (choose with --sheet)" if len(visible) > 1 else ""
+        for name in [wanted] if wanted else visible:
+            flaw = _examine(archive, name, f"{file.name}, sheet '{name}'") if archive else None
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+            grid = [list(map(cell_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+            yield Page(f"Excel, sheet '{name}'{others}", grid, sheet.merged_cell_ranges or [], flaw)
+    except (CalamineError, ElementTree.ParseError) as error:
+        raise DataError(
+            f"{file.name} does not open as an Excel workbook: {error}. {WHAT_WE_TAKE}"
+        ) from None
+
+
+def _examine(archive: zipfile.ZipFile, name: str, place: str) -> str | None:
+    """Refuses a sheet that would not fit in memory. Says so if its formulas have no values."""
+    if "xl/workbook.xml" not in archive.namelist():  # .xlsb or .ods
+        return None
+    book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    sheet = next(one for one in book.iterfind(".//{*}sheet") if one.get("name") == name)
+    link = next(value for key, value in sheet.items() if key.endswith("}id"))
+    target = next(one.get("Target", "") for one in links if one.get("Id") == link)
+    rows = columns = 0
+    formulas: dict[bytes, bytes] = {}  # a stored value: a cell that has it
+    with archive.open(target.lstrip("/") if target.startswith("/") else f"xl/{target}") as xml:
+        tail = b""
+        while block := xml.read(2**22):
+            block, tail = tail + block, block[-10_000:]
+            if filled := _FILLED.findall(block):
+                letters, numbers = zip(*filled, strict=True)
+                rows = max(rows, *map(int, set(numbers)))
+                columns = max(columns, *map(_column_number, set(letters)))
+            for cell, attributes, value in _FORMULA.findall(block) if b"<f" in block else ():
+                kind = (
+                    b"0" if value == b"0" else b"some" if value or b'"str"' in attributes else b""
+                )
+                formulas.setdefault(kind, cell)
+    if rows * columns > MAX_CELLS:
+        raise DataError(
+            f"{place} reaches row {rows:,} and column {columns:,}, which is over {MAX_CELLS:,} "
+            "cells. Delete any stray cell far from the table, or save it as CSV."
+        )
+    # A program that writes formulas stores nothing for them, or else 0 and a note to recalculate.
+    is_unworked = (
+        formulas.keys() == {b"0"} and book.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
+    )
+    if cell := formulas.get(b"") or (is_unworked and formulas[b"0"]):
+        return (
+            f"{place}: the formula in {cell.decode()} has never been worked out. Open the file in "
+            "Excel or WPS, and save it."
+        )
+    return None
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+
+
+class _Tables(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.pages: list[Page] = []
+        self._open: list[tuple[Page, set[tuple[int, int]]]] = []  # each with its covered places
+        self._cell: tuple[list[str], int] | None = None
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "table":
+            self.pages.append(page := Page("an HTML table", [], []))
+            self._open.append((page, set()))
+        elif self._open and tag == "tr":
+            self._open[-1][0].grid.append([])
+        elif self._open and tag in ("td", "th") and self._open[-1][0].grid:
+            page, covered = self._open[-1]
+            top, row = len(page.grid) - 1, page.grid[-1]
+            while (top, len(row)) in covered:
+                row.append("")
+            spans = (dict(attrs).get(key) or "" for key in ("rowspan", "colspan"))
+            down, across = (min(max(int(one), 1), 1000) if one.isdecimal() else 1 for one in spans)
+            left = len(row)
+            if down * across > 1:
+                page.merged.append(((top, left), (top + down - 1, left + across - 1)))
+                covered.update((top + y, left + x) for y in range(1, down) for x in range(across))
+            row += [""] * across
+            self._cell = row, left
+        elif tag == "br":
+            self.handle_data(" ")
+
+    def handle_endtag(self, tag: str) -> None:
+        if tag in ("td", "th", "tr", "table"):
+            self._cell = None
+        if tag == "table" and self._open:
+            self._open.pop()
+
+    def handle_data(self, data: str) -> None:
+        if self._cell:
+            self._cell[0][self._cell[1]] += data
+
+
+def html_pages(text: IO[str], file: File) -> list[Page]:
+    """The largest first, since pages are often laid out with tables too."""
+    tables = _Tables()
+    tables.feed(text.read(MAX_UNPACKED_BYTES // 8))
+    if text.read(1) or not any(page.grid for page in tables.pages):
+        raise DataError(f"{file.name} is a web page with no table, or too large. {WHAT_WE_TAKE}")
+    for page in tables.pages:
+        width = max(map(len, page.grid), default=0)
+        page.grid = [
+            [" ".join(cell.split()) for cell in row] + [""] * (width - len(row))
+            for row in page.grid
+        ]
+    return sorted(tables.pages, key=lambda page: -len(page.grid))

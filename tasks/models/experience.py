@@ -1,0 +1,146 @@
+"""What a model has seen of each column, against which later rows are judged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from nightmill.storage.errors import DataError
+from nightmill.storage.reading.cells import is_missing, spelling
+from nightmill.storage.reading.sheet import Sheet
+from nightmill.tasks.models.versions import Moved
+from nightmill.tasks.reports import number
+
+Counts = dict[str, list[int]]  # column: rows in each of its bins, of which the last is for blanks
+
+_MOST_CATEGORIES = 5000
+_BINS = 10
+_RARE = 0.02  # a blank or a new value that is commoner than this in training is no surprise
+_MOVED = 0.25  # the usual threshold of the population stability index
+_FEWEST_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One column of the training rows."""
+
+    role: str
+    low: float = 0
+    high: float = 0
+    edges: list[float] = field(default_factory=list)
+    categories: list[str] = field(default_factory=list)  # the commonest first
+    is_closed: bool = False  # a new value is a surprise
+    is_clock: bool = False  # a later file is meant to have later values
+    counts: list[int] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, sheet: Sheet, name: str) -> Self:
+        role = sheet.role(name)
+        try:
+            values = _values(sheet, name, role)
+        except DataError:  # so the model cannot have read it as that either
+            values = _values(sheet, name, role := "text")
+        known = values[pd.notna(values)]
+        if role in ("number", "date") and len(known):
+            first, last = np.quantile(known, [0.01, 0.99])
+            # A typing error in training does not make everything up to it known.
+            reach = 10 * (last - first) or np.inf
+            sane = known[(known >= first - reach) & (known <= last + reach)]
+            edges = np.unique(np.quantile(known, np.arange(1, _BINS) / _BINS, method="lower"))
+            is_clock = role == "date" or bool((np.diff(known) >= 0).all())
+            seen = cls(
+                role, float(sane.min()), float(sane.max()), edges.tolist(), is_clock=is_clock
+            )
+        elif role == "category" and not sheet.holds_lists(name):
+            rows = pd.Series(known).value_counts()
+            is_closed = bool(
+                len(rows) <= _MOST_CATEGORIES and (rows == 1).sum() < _RARE * len(known)
+            )
+            names = rows.index[: _MOST_CATEGORIES if is_closed else 3 * _BINS].tolist()
+            seen = cls(role, categories=names, is_closed=is_closed)
+        else:
+            seen, values = cls("text"), _values(sheet, name, "text")
+        seen.counts.extend(seen.count(values))
+        return seen
+
+    def count(self, values: NDArray[np.generic]) -> list[int]:
+        if self.role in ("number", "date"):
+            bins, size = np.searchsorted(self.edges, values.astype(float)), len(self.edges) + 1
+        else:
+            common = self.categories[: 3 * _BINS]
+            bins, size = pd.Index(common, object).get_indexer(values) + 1, len(common) + 1
+        counts: list[int] = np.bincount(
+            np.where(pd.isna(values), size, bins), None, size + 1
+        ).tolist()
+        return counts
+
+    def doubts(self, values: NDArray[np.generic]) -> dict[str, NDArray[np.bool_]]:
+        """The rows of each kind that the model has not learnt from."""
+        is_blank = pd.isna(values)
+        found = {"is blank or unreadable": is_blank & (self.counts[-1] < _RARE * sum(self.counts))}
+        if self.role in ("number", "date"):
+            amounts = values.astype(float)
+            slack = 1 if self.role == "date" else 0  # in years
+            high = self.high + max(slack, self.high - self.low if self.is_clock else 0)
+            low, top = (f"{one:.0f}" if slack else _plain(one) for one in (self.low, self.high))
+            outside = (amounts < self.low - slack) | (amounts > high)
+            found[f"is outside what the model learnt from, {low} to {top}"] = outside
+        elif self.is_closed:
+            is_known = pd.Index(values, object).isin(self.categories)
+            found["is new to the model"] = ~is_known & ~is_blank
+        return found
+
+
+def _plain(amount: float) -> str:
+    return f"{amount:.0f}" if amount % 1 == 0 and abs(amount) < 10_000 else number(amount)
+
+
+def _values(sheet: Sheet, name: str, role: str) -> NDArray[np.generic]:
+    if role in ("number", "date"):
+        return sheet.quantities(name, role)
+    tidy = spelling if role == "category" else bool
+    return sheet.each(name, lambda cell: None if is_missing(cell) else tidy(cell), object)
+
+
+def judge(columns: Mapping[str, Seen], sheet: Sheet) -> tuple[NDArray[np.object_], Counts]:
+    """Each row's doubts as sentences, and the counts by which to find drift."""
+    quiet, counts = sheet.uncounted(), {}
+    warnings = np.full(len(sheet), "", object)
+    for name, seen in columns.items():
+        values = _values(quiet, name, seen.role)
+        if not sheet.is_request:
+            counts[name] = seen.count(values)
+        for doubt, rows in seen.doubts(values).items():
+            warnings[rows] += f"{name} {doubt}. "
+    return warnings, counts
+
+
+def drift(columns: Mapping[str, Seen], counts: Counts) -> list[Moved]:
+    """The columns whose rows are spread otherwise than in training, by more than chance."""
+    moved = []
+    for name, seen in columns.items():
+        then, now = np.array(seen.counts) + 0.5, np.array(counts[name]) + 0.5
+        if seen.is_clock:
+            then, now = (np.array([one[:-1].sum(), one[-1]]) for one in (then, now))
+        before, after = then / then.sum(), now / now.sum()
+        terms = (after - before) * np.log(after / before)
+        chance = (len(then) + 3 * np.sqrt(2 * len(then))) * (1 / then.sum() + 1 / now.sum())
+        if sum(counts[name]) >= _FEWEST_ROWS and terms.sum() > _MOVED + chance:
+            moved.append(Moved(name, round(float(terms.sum()), 3), _how(seen, before, after)))
+    return sorted(moved, key=lambda one: -one.stability_index)
+
+
+def _how(seen: Seen, before: NDArray[np.float64], after: NDArray[np.float64]) -> str:
+    """The share that has changed most."""
+    shares = [("blank", before[-1], after[-1])]
+    if seen.role == "number" and not seen.is_clock:
+        above = [np.cumsum(one[-2::-1])[::-1][1:] for one in (before, after)]
+        shares += zip((f"over {_plain(edge)}" for edge in seen.edges), *above, strict=True)
+    elif seen.role == "category":
+        names = ["another value", *(f"'{one}'" for one in seen.categories)]
+        shares += zip(names, before[:-1], after[:-1], strict=False)
+    what, then, now = max(shares, key=lambda one: abs(one[2] - one[1]))
+    return f"{what} in {now:.0%} of rows, against {then:.0%} in training"
