@@ -88,8 +88,9 @@ def _into_one_unit(
     if others and len(counts) > 1 and not stated:
         problem = f"has no unit, among {into} and {others[0]}. Write the column in one unit."
         sheet.refuse_any(np.array([unit == "" for unit in written])[codes], name, problem)
+    spelt = next((one.unit for one in typed if one and units.usual(one.unit) == into), into)
     converted = f", converted from {', '.join(others)}" if others else ""
-    sheet.reading.columns[name] = f"number in {into}{converted}"
+    sheet.reading.columns[name] = f"number in {spelt}{converted}"
     return np.array(factors, float)[codes] if others else 1.0
 
 

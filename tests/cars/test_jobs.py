@@ -27,7 +27,7 @@ def test_auto_compares_four_methods_and_prices_new_cars(any_client):
         "unused: an id",
         "text",
         "date",
-        "number in km",
+        "number in 公里",
     ]
 
     prices = predict(any_client, stock.drop(columns="售价"), id="编号")
