@@ -72,11 +72,12 @@ class Report:
 
     answer: Sequence[str]
     sections: Sequence[Chart | ChartPicker | Grid | Lookup] = ()
+    job_links: Sequence[tuple[str, str]] = ()  # text, and the id of a job that it leads to
 
 
 def stored_report(report: Report) -> dict[str, Any]:
     sections = [{"kind": type(section).__name__, **vars(section)} for section in report.sections]
-    return {"answer": report.answer, "sections": sections}
+    return {"answer": report.answer, "sections": sections, "job_links": report.job_links}
 
 
 def number(cell: Any) -> str:

@@ -66,6 +66,7 @@ def content(handle: Handle) -> dict[str, Any]:
     return {
         "job": job,
         "answer": report["answer"] if report else [],
+        "job_links": report.get("job_links", []) if report else [],
         "plain_result": json.dumps(job["result"], ensure_ascii=False, indent=2) if is_plain else "",
         "sections": sections,
         "readings": result.get("reading", []) if report else [],
@@ -87,5 +88,5 @@ def offline_page(handle: Handle) -> str:
     scripts = [chart_library().read_text("utf-8"), own]
     style = (STATIC / "style.css").read_text("utf-8")
     return templates.get_template("offline.html").render(
-        content(handle), scripts=scripts, style=style
+        content(handle), scripts=scripts, style=style, is_offline=True
     )
