@@ -1,12 +1,12 @@
 """Training and matching; pricing a cycle's slots; and settling or replaying its bids."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from nightmill import Artifact, NewModel, Outcome, Rows, Table, gather, predict_table, progress
+from nightmill import NewModel, Outcome, Rows, Table, gather, predict_table, progress
 from nightmill.tasks.ads import reports
 from nightmill.tasks.ads.records import (
     Audience,
-    Book,
     Method,
     Replay,
     ReplayResult,
@@ -72,8 +72,9 @@ async def train(
 
 async def match(data: Table, id_column: str | None, version: int | None) -> Outcome:
     found = await predict_table("ads", data, id_column, version)
-    result = await matching.count_audience(found.parts, found.model)
-    return found.outcome("ad_matches", result, reports.matches(result), built_in=True)
+    result, reach = await matching.count_audience(found.parts, found.model)
+    outcome = found.outcome("ad_matches", result, reports.matches(result), built_in=True)
+    return replace(outcome, tables={**outcome.tables, "ad_reach": Rows([reach], built_in=True)})
 
 
 async def price(
@@ -84,7 +85,7 @@ async def price(
     result = priced.result
     if priced.last_bids and result.replay:
         progress(0.6, "replaying the last auction")
-        replayed = await selling.add_up(await _settled(priced.last_bids), 0)
+        replayed = await selling.replay(priced.last_bids, 0, 1, None)
         result.replay.under_these_reserves = replayed.revenue
     tables = {"slot_prices": Rows([priced.rows], "cycle", result.cycle, built_in=True)}
     report = reports.prices(result, priced.notes)
@@ -94,6 +95,7 @@ async def price(
 async def auction(
     bids: Table,
     rate_card: Table,
+    budgets: Table | None,
     cycle: str | None,
     audience: Audience | None,
     replay: bool,
@@ -102,24 +104,25 @@ async def auction(
 ) -> Outcome:
     is_replay = bool(replay or flat_reserves or reserve_column)
     progress(0.05, "reading")
-    sale = await selling.open_sale(bids, rate_card, cycle, audience, is_replay, reserve_column)
+    sale = await selling.open_sale(
+        bids, rate_card, budgets, cycle, audience, is_replay, reserve_column
+    )
     progress(None, "settling")
     if is_replay:
         replays = ReplayResult(sale.cycle or None, await _replays(sale, flat_reserves))
-        return Outcome(replays, report=reports.replays(replays), reading=sale.reading)
-    result, rows = await selling.close_sale(sale, await _settled(sale.book))
+        return Outcome(
+            replays, report=reports.replays(replays, sale.unused_budgets), reading=sale.reading
+        )
+    result, rows = await selling.close_sale(sale)
     tables = {name: Rows([part], "cycle", sale.cycle, built_in=True) for name, part in rows.items()}
-    return Outcome(result, tables, report=reports.awards(result), reading=sale.reading)
-
-
-async def _settled(book: Book, times: float = 1, flat: float | None = None) -> list[Artifact]:
-    return await gather(selling.settle(book.bids, rows, times, flat) for rows in book.batches)
+    return Outcome(
+        result, tables, report=reports.awards(result, sale.unused_budgets), reading=sale.reading
+    )
 
 
 async def _replays(sale: Sale, flat_reserves: Sequence[float]) -> list[Replay]:
     async def under(name: str, times: float = 1, flat: float | None = None) -> tuple[str, Totals]:
-        parts = await _settled(sale.book, times, flat)
-        return name, await selling.add_up(parts, sum(sale.capacity.values()))
+        return name, await selling.replay(sale.book, sum(sale.capacity.values()), times, flat)
 
     free = await under("none", flat=0)
     median, base = free[1].median_price_5s, free[1].revenue

@@ -113,6 +113,9 @@ async def auction(
     cycle: Annotated[str | None, about("The schedule's next, or the last priced", **_NAME)] = None,
     audience: Watching = None,
     audience_id: WatcherId = None,
+    budgets: Annotated[
+        Table | None, Needs("advertiser", "budget"), about("The most that each pays in the cycle")
+    ] = None,
     replay: Annotated[bool, about("Award nothing; show what other reserves would earn")] = False,
     reserve: Annotated[
         Sequence[Annotated[float, about("Per 5 seconds", ge=0)]],
@@ -126,7 +129,9 @@ async def auction(
     from nightmill.tasks.ads import flows
 
     watching = Audience(audience, audience_id) if audience else None
-    return await flows.auction(bids, rate_card, cycle, watching, replay, reserve, reserve_column)
+    return await flows.auction(
+        bids, rate_card, budgets, cycle, watching, replay, reserve, reserve_column
+    )
 
 
 @scorer("ads", listed_as="matches")

@@ -67,11 +67,21 @@ class TrainingResult:
 
 
 @dataclass(frozen=True)
+class Reach:
+    category: str
+    households: int  # that are pushed it
+    share: float
+    exclusive: int  # of those, the ones that are pushed nothing else
+    mean_score: float | None  # among those that are pushed it
+
+
+@dataclass(frozen=True)
 class MatchResult:
     households: int
     audience: dict[str, int]
     pushed_nothing: int
     model_version: int
+    reach: list[Reach]  # the widest first
 
 
 @dataclass(frozen=True)
@@ -95,14 +105,6 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Book:
-    """Bids sorted by slot, with each one's reserve and its slot's capacity."""
-
-    bids: Artifact
-    batches: list[tuple[int, int]]  # ranges of rows, each of whole slots
-
-
-@dataclass(frozen=True)
 class FactorEffect:
     value: float | None  # None where the factor was voted on
     grade: str
@@ -120,6 +122,9 @@ class SlotPrice:
     grade: str
     rank: int
     reserve: float
+    expected_grade: float
+    card_price: float | None  # the slot's own, where the card names it
+    card_place: int  # of the reserve among the card's prices, from 1 for the highest
     score: float
     last_reserve: float | None
     change: float | None
@@ -144,6 +149,7 @@ class PriceResult:
     rank_by: Ranking
     slots: list[SlotPrice]
     replay: LastAuction | None
+    card_prices: int
 
 
 @dataclass(frozen=True)
@@ -151,16 +157,17 @@ class Priced:
     result: PriceResult
     rows: Artifact
     notes: list[str]
-    last_bids: Book | None  # the last cycle's, under the new reserves
+    last_bids: Artifact | None  # the last cycle's, under the new reserves
     reading: list[Reading]
 
 
 @dataclass(frozen=True)
 class Sale:
     cycle: str
-    book: Book
+    book: Artifact
     capacity: dict[str, float]  # seconds of each slot on sale, in the rate card's order
     reserves: str  # the pricing job, or for a replay their name; "" where there are none
+    unused_budgets: list[str]  # of advertisers with no bid
     reading: list[Reading]
 
 
@@ -193,6 +200,21 @@ class SlotSales:
 
 
 @dataclass(frozen=True)
+class Spending:
+    advertiser: str
+    budget: float
+    paid: float
+    unconstrained: float  # what it would pay if nobody had a budget
+
+
+@dataclass(frozen=True)
+class BudgetEffect:
+    unconstrained_revenue: float
+    cost: float  # that, less the revenue
+    advertisers: list[Spending]  # those held back most come first
+
+
+@dataclass(frozen=True)
 class AuctionResult(Totals):
     cycle: str
     priced_by: str
@@ -203,3 +225,4 @@ class AuctionResult(Totals):
     awards: list[Row]
     lost: dict[str, int]  # by reason
     losing_bids: list[Row]
+    budgets: BudgetEffect | None

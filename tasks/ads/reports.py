@@ -2,11 +2,13 @@
 
 from collections import Counter
 
-from nightmill import Cell, Chart, Grid, Report, Series, counted
+from nightmill import Cell, Chart, Grid, Report, Series, counted, number
 from nightmill.tasks.ads.records import (
     GRADES,
     AuctionResult,
+    BudgetEffect,
     Candidate,
+    FactorEffect,
     MatchResult,
     PriceResult,
     Quality,
@@ -86,21 +88,57 @@ def training(survey: Survey, candidates: list[Candidate], kept: Candidate) -> Re
 
 
 def matches(result: MatchResult) -> Report:
-    audience, households = result.audience, result.households
-    names = sorted(audience, key=lambda name: -audience[name])
-    bars = Series("Households", names, [audience[name] for name in names], "bars")
-    rows: list[list[Cell]] = [[n, audience[n], f"{audience[n] / households:.0%}"] for n in names]
+    reach, widest = result.reach, result.reach[0]
+    bars = Series("Households", [r.category for r in reach], [r.households for r in reach], "bars")
     answer = (
-        f"Of {counted(households, 'household')}, the most ({audience[names[0]]:,}) suit ads for "
-        f"{names[0]}; {result.pushed_nothing:,} suit no category."
+        f"Of {counted(result.households, 'household')}, the most ({widest.households:,}) suit ads "
+        f"for {widest.category}; {result.pushed_nothing:,} suit no category."
     )
-    chart = Chart("Audience of each category", [bars], y_label="Households")
-    return Report([answer], [chart, Grid("Audience", ["Category", "Households", "Share"], rows)])
+    grid = Grid(
+        "Reach",
+        ["Category", "Households", "Share", "Pushed nothing else", "Mean score"],
+        [[r.category, r.households, f"{r.share:.0%}", r.exclusive, r.mean_score] for r in reach],
+        "A category reaches the households that it is pushed to. The nearer their mean score is "
+        "to 1, the likelier they are to want it. The table ad_reach has these figures.",
+    )
+    return Report([answer], [Chart("Reach of each category", [bars], y_label="Households"), grid])
 
 
-def _why(slot: SlotPrice) -> str:
-    factors = sorted(slot.factors.items(), key=lambda pair: -abs(pair[1].effect))
-    return "; ".join(f"{name} {one.grade} ({one.effect:+.2f})" for name, one in factors)
+def _reserves(result: PriceResult, ranked: list[SlotPrice]) -> Grid:
+    sharing, by_b1 = Counter(one.rank for one in result.slots), result.rank_by == "b1"
+
+    def row(slot: SlotPrice) -> list[Cell]:
+        grade = f"{slot.expected_grade:.3f} ({GRADES[int(5.5 - slot.expected_grade)]})"
+        last = slot.rank + sharing[slot.rank] - 1
+        rank = f"Ranks {slot.rank} to {last}, tied," if last > slot.rank else f"Rank {slot.rank}"
+        how = f"{rank} of {len(result.slots)} → price {slot.card_place} of {result.card_prices}"
+        basis = round(slot.b1, 4) if by_b1 else grade
+        return [slot.rank, slot.slot, basis, slot.card_price, slot.reserve, how, slot.change]
+
+    basis = "Share very high (b1)" if by_b1 else "Expected grade"
+    meaning = "b1" if by_b1 else "expected grade, which runs from 1 (very low) to 5 (very high)"
+    return Grid(
+        "Reserves",
+        ["Rank", "Slot", basis, "Card price", "Reserve", "From rank to reserve", "Change"],
+        list(map(row, ranked)),
+        f"Slots are ranked by {meaning}. The rate card's prices are put in order, highest first, "
+        "and each slot's reserve is the price as far down that list as the slot is down the "
+        "ranking. Card price is what the card asks for the slot itself. Prices are per 5 seconds.",
+    )
+
+
+def _factors(result: PriceResult, ranked: list[SlotPrice]) -> Grid:
+    def cell(one: FactorEffect) -> str:
+        value = "votes" if one.value is None else number(one.value)
+        return f"{value}: {one.grade} ({one.effect:+.2f})"
+
+    return Grid(
+        "What each slot's grade is made of",
+        ["Rank", "Slot", *(f"{name}, weight {w:.0%}" for name, w in result.weights.items())],
+        [[s.rank, s.slot, *(cell(s.factors[name]) for name in result.weights)] for s in ranked],
+        "Each factor's value and grade. In brackets: what it adds to the weighted average of the "
+        "slot's grades, against the average slot.",
+    )
 
 
 def _price_answer(result: PriceResult, notes: list[str]) -> list[str]:
@@ -140,13 +178,9 @@ def prices(result: PriceResult, notes: list[str]) -> Report:
     return Report(
         _price_answer(result, notes),
         [
+            _reserves(result, ranked),
+            _factors(result, ranked),
             Chart("Reserves across the day", reserves, "Slot", "Price per 5 seconds"),
-            Grid(
-                "Reserves",
-                ["Rank", "Slot", "Grade", "Reserve", "Change", "Why"],
-                [[s.rank, s.slot, s.grade, s.reserve, s.change, _why(s)] for s in ranked],
-                "In brackets: the grades that a factor adds, against the average slot.",
-            ),
             Chart("What moves each slot's grade", effects, "Slot", "Grades", stacked=True),
             Chart("Grades by factor", grades, y_label="Slots", stacked=True),
             Grid(
@@ -159,11 +193,38 @@ def prices(result: PriceResult, notes: list[str]) -> Report:
     )
 
 
-def awards(result: AuctionResult) -> Report:
+def _unused(budgets: list[str]) -> list[str]:
+    """A misspelt name would leave its advertiser without a limit."""
+    names = ", ".join(budgets[:10]) + (f" and {len(budgets) - 10:,} more" if budgets[10:] else "")
+    return [f"No bid is from {names}, named in --budgets. Check the spelling."] if budgets else []
+
+
+def _budget_cost(effect: BudgetEffect) -> str:
+    free = f"Without budgets the same bids would earn {_money(effect.unconstrained_revenue)}"
+    if effect.cost <= 0:
+        return f"{free}, so the budgets cost nothing."
+    share = effect.cost / effect.unconstrained_revenue
+    return f"{free}, so the budgets cost {_money(effect.cost)} ({share:.1%})."
+
+
+def _budgets(effect: BudgetEffect) -> Grid:
+    return Grid(
+        "Budgets",
+        ["Advertiser", "Budget", "Paid", "Would pay without budgets"],
+        [[one.advertiser, one.budget, one.paid, one.unconstrained] for one in effect.advertisers],
+        "Slots are sold from the highest reserve down, and a bid counts for no more than is left "
+        "of its advertiser's budget.",
+    )
+
+
+def awards(result: AuctionResult, unused_budgets: list[str]) -> Report:
     answer = [
         f"Cycle {result.cycle} earns {_money(result.revenue)}: {result.winners:,} of "
         f"{counted(result.bids, 'bid')} won, and they fill {result.fill_rate:.0%} of the airtime."
     ]
+    if result.budgets:
+        answer.append(_budget_cost(result.budgets))
+    answer += _unused(unused_budgets)
     if result.lost:
         answer.append(f"Lost: {'; '.join(f'{n:,} {why}' for why, n in result.lost.items())}.")
     if repeated := result.repeated_bids:
@@ -177,6 +238,7 @@ def awards(result: AuctionResult) -> Report:
         Series("Unsold", names, [one.capacity_s - one.sold_s for one in slots], "bars"),
     ]
     revenue = Series("Revenue", names, [one.revenue for one in slots], "bars")
+    shown = ("slot", "advertiser", "seconds", "reserve", "floor", "amount", "price")
     paid = Series("Paid", list(spent), list(spent.values()), "bars")
     return Report(
         answer,
@@ -186,10 +248,13 @@ def awards(result: AuctionResult) -> Report:
             Chart("Largest advertisers", [paid], horizontal=True),
             Grid(
                 "Awards",
-                ["Slot", "Advertiser", "Seconds", "Price"],
-                [list(one.values()) for one in result.awards],
+                ["Slot", "Advertiser", "Seconds", "Reserve", "Floor", "Winning bid", "Price"],
+                [[one[key] for key in shown] for one in result.awards],
+                "The reserve is per 5 seconds, and the floor is the reserve for the whole spot. A "
+                "winner pays what the bids that it pushed out were worth, and at least its floor. "
                 "The table slot_awards has every award.",
             ),
+            *([_budgets(result.budgets)] if result.budgets else []),
             Grid(
                 "Losing bids",
                 ["Slot", "Advertiser", "Seconds", "Bid", "Floor", "Why"],
@@ -197,10 +262,11 @@ def awards(result: AuctionResult) -> Report:
                 "The table slot_bids has every bid.",
             ),
         ],
+        [(f"How the reserves of cycle {result.cycle} were set", result.priced_by)],
     )
 
 
-def replays(result: ReplayResult) -> Report:
+def replays(result: ReplayResult, unused_budgets: list[str]) -> Report:
     free, median, *_ = tried = result.replays
     best = max(tried, key=lambda one: one.revenue)
 
@@ -216,6 +282,7 @@ def replays(result: ReplayResult) -> Report:
             f"The reserve that earns most of those tried: {best.reserve}.",
             "Nothing was awarded. A replay keeps the bids as they were; advertisers who know a "
             "reserve may bid otherwise.",
+            *_unused(unused_budgets),
         ],
         [
             Chart("Revenue by reserve", [bars], horizontal=True),

@@ -33,6 +33,22 @@ def test_auto_beats_the_popular_categories_on_new_households(client):
     assert 2 * (wanted @ push) / (wanted.sum() + push.sum()) > f1[result["method"]] - 0.04
 
 
+def test_never_and_nothing_are_no_categories_and_each_category_has_its_reach(client):
+    survey = demo.survey(200)
+    chosen = survey[LABELS].apply(lambda row: ";".join(row.index[row == 1]), axis=1)
+    nothing = np.resize(["Never", "Nothing", "None of the above", "都不喜欢", "No"], 200)
+    survey = survey.drop(columns=LABELS).assign(ads=chosen.where(survey.index % 4 > 0, nothing))
+    assert train(client, survey, label="ads")["categories"] == sorted(LABELS)
+    job = client.submit("ads.match", data=survey).wait()
+    pushed = job.table("ad_matches").query("push == 1")
+    reach = job.table("ad_reach").set_index("category").query("households > 0")
+    assert reach["households"].to_dict() == pushed["category"].value_counts().to_dict()
+    assert reach["mean_score"].to_dict() == pytest.approx(
+        pushed.groupby("category")["score"].mean().to_dict(), abs=1e-4
+    )
+    assert reach["exclusive"].sum() == (pushed["record_id"].value_counts() == 1).sum()
+
+
 def test_bp_is_8_7_6_and_the_order_of_rows_and_columns_changes_nothing(client):
     survey = demo.survey(300)
     assert train(client, survey)["network"] == "8-7-6"

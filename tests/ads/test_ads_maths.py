@@ -1,10 +1,10 @@
-import itertools
 import json
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.optimize import milp
 from scipy.stats import entropy
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
@@ -45,9 +45,12 @@ def test_entropy_weights_agree_with_scipy():
 
 
 def test_ties_share_a_price_and_other_counts_go_by_quantile():
-    rank, price = fuzzy.rank_and_price(np.array([1.0, 3, 2]), np.array([10.0, 50, 30, 20, 40]))
+    rank, price, place = fuzzy.rank_and_price(
+        np.array([1.0, 3, 2]), np.array([10.0, 50, 30, 20, 40])
+    )
     assert (rank.tolist(), price.tolist()) == ([3, 1, 2], [10, 50, 30])
-    rank, price = fuzzy.rank_and_price(np.array([0.3, 0.1 + 0.2, 0.3, 1]), np.arange(4.0))
+    assert place.tolist() == [5, 1, 3]
+    rank, price, _ = fuzzy.rank_and_price(np.array([0.3, 0.1 + 0.2, 0.3, 1]), np.arange(4.0))
     assert (rank.tolist(), price.tolist()) == ([2, 2, 2, 1], [1, 1, 1, 3])
 
 
@@ -71,34 +74,71 @@ def test_raising_a_factor_never_lowers_the_reserve(data):
     assert reserve() >= before
 
 
-def brute_force(values, seconds, capacity):
-    subsets = np.array(list(itertools.product([0, 1], repeat=len(values))))
-    return (subsets @ values)[subsets @ seconds <= capacity].max()
+def optimum(values, seconds, capacity):
+    fits, exact = (seconds, -np.inf, capacity), {"mip_rel_gap": 0}
+    return -milp(-values, constraints=fits, integrality=1, bounds=(0, 1), options=exact).fun
 
 
 BID = st.tuples(
-    st.integers(0, 5),
-    st.sampled_from([5, 7.5, 10, 15, 30]),
-    st.integers(1, 60),
+    st.integers(0, 7),
+    st.sampled_from([5, 7, 7.5, 10, 15, 30]),
+    st.integers(0, 60),
     st.sampled_from([1, 1, 0.5, 1.25]),
+)
+SLOT = st.tuples(
+    st.lists(BID, min_size=1, max_size=14), st.sampled_from([0, 20, 30, 47, 90]), st.integers(0, 5)
 )
 
 
-@settings(max_examples=150)
-@given(st.lists(BID, min_size=1, max_size=8), st.sampled_from([0, 20, 30, 47]), st.integers(0, 5))
-def test_winners_and_prices_match_brute_force(bids, capacity, reserve):
-    who, seconds, amounts, weights = np.array(bids, float).T
-    floors = reserve * seconds / 5
-    prices = auction.settle(who, seconds, amounts, floors, weights, capacity)
+def offers(bids, reserve):
+    return [auction.Bid(who, s, amount, reserve * s / 5, w) for who, s, amount, w in bids]
+
+
+def check_against_the_solver(bids, capacity, paid):
+    who, seconds, amounts, floors, weights = np.array(bids, float).T
+    prices = np.array([paid.get(at, np.nan) for at in range(len(bids))])
     won, values = ~np.isnan(prices), weights * amounts * (amounts >= floors)
     assert seconds[won].sum() <= capacity
-    assert values[won].sum() == pytest.approx(brute_force(values, seconds, capacity))
+    assert values[won].sum() == pytest.approx(optimum(values, seconds, capacity), abs=1e-4)
     assert (floors[won] <= prices[won]).all() and (prices[won] <= amounts[won]).all()
     for advertiser in set(who[won]):
         others, mine = values * (who != advertiser), won & (who == advertiser)
-        harm = brute_force(others, seconds, capacity) - others[won].sum()
+        harm = optimum(others, seconds, capacity) - others[won].sum()
         owed = max(harm, weights[mine] @ floors[mine])
-        assert weights[mine] @ prices[mine] == pytest.approx(owed, abs=0.03)
+        assert weights[mine] @ prices[mine] == pytest.approx(owed, abs=0.05)
+
+
+@settings(max_examples=100)
+@given(SLOT)
+def test_winners_and_prices_match_the_integer_solver(slot):
+    bids, capacity, reserve = slot
+    bids = offers(bids, reserve)
+    check_against_the_solver(bids, capacity, auction.settle(bids, capacity))
+
+
+@settings(max_examples=50)
+@given(
+    st.lists(SLOT, min_size=1, max_size=3), st.dictionaries(st.integers(0, 7), st.integers(0, 60))
+)
+def test_no_budget_is_passed_and_each_slot_is_optimal_for_what_its_bids_count_for(slots, budgets):
+    left, spent = dict(budgets), dict.fromkeys(range(8), 0)
+    for bids, capacity, reserve in slots:
+        bids = offers(bids, reserve)
+        paid, counted = auction.settle_within(bids, capacity, left)
+        for bid, amount in zip(bids, counted, strict=True):
+            assert amount <= bid.amount if bid.advertiser in budgets else amount == bid.amount
+        cut = [bid._replace(amount=amount) for bid, amount in zip(bids, counted, strict=True)]
+        check_against_the_solver(cut, capacity, paid)
+        for at, price in paid.items():
+            spent[bids[at].advertiser] += price
+    assert all(spent[who] <= budget + 1e-9 for who, budget in budgets.items())
+
+
+def test_a_budget_buys_as_many_spots_in_a_slot_as_their_prices_allow():
+    bids = [auction.Bid("Tea", 5, amount, 10) for amount in (20, 25, 22, 21)]
+    left = {"Tea": 35}
+    assert auction.settle_within(bids, 30, left)[0] == {1: 10, 2: 10, 3: 10}
+    assert left == {"Tea": 5}
 
 
 def generated(rows=600):

@@ -12,6 +12,7 @@ from nightmill.scheduler import schedules
 from nightmill.tasks.ads import demo
 from nightmill.tasks.ads.records import FACTORS, GRADES
 from nightmill.tasks.engine import parameters
+from nightmill.web import report
 from support import ROOT, until
 
 CARD = pd.DataFrame({"slot": list("ABC"), "capacity_s": 30, "price_5s": [100, 300, 200]})
@@ -50,6 +51,21 @@ def test_the_best_slot_takes_the_highest_price_and_each_is_explained(client):
     why = job.result["slots"][0]["factors"]
     assert why["bidders"] == {"value": 1, "grade": "very low", "effect": -0.5}
     assert reserves(price(client, rank_by="b1")) == {"A": 300, "B": 100, "C": 100}
+
+
+def test_the_pricing_page_shows_how_a_grade_became_a_reserve(client):
+    # B is very high on two factors of four, and yet A is the better on average.
+    slots = SLOTS.assign(
+        **dict(zip(FACTORS, [[3, 4, 0], [3, 4, 0], [3, 0, 4], [4, 1, 0]], strict=True))
+    )
+    job = price(client, slots)
+    assert job.table("slot_prices")["grade"].tolist()[:2] == ["high", "very high"]
+    ranks, factors = (section["rows"] for section in job.report()["sections"][:2])
+    assert ranks[0][:6] == [1, "A", "4.250 (high)", 100, 300, "Rank 1 of 3 → price 1 of 3"]
+    assert ranks[1][:5] == [2, "B", "3.250 (medium)", 300, 200]
+    assert factors[1][2].startswith("4: very high (+")
+    unnamed = price(client, rate_card=CARD[["price_5s"]]).result["slots"][0]
+    assert (unnamed["card_price"], unnamed["reserve"]) == (None, 300)
 
 
 def test_own_factors_levels_and_weights(client):
@@ -149,6 +165,37 @@ def test_winners_pay_vcg_prices_and_losers_learn_why(any_client):
     assert query(any_client, "SELECT * FROM latest_slot_awards") == []
 
 
+def test_the_auction_page_shows_reserves_and_bids_and_leads_to_the_pricing(client):
+    priced, sold = price(client), sell(client, BIDS)
+    (awards,) = (one for one in sold.report()["sections"] if one["title"] == "Awards")
+    assert awards["rows"][0] == ["A", "Soap", 15, 300, 900, 1500, 1000]
+    page = report.templates.get_template("answer.html").render(report.content(sold))
+    assert f'<a href="/jobs/{priced.id}">How the reserves' in page
+    assert f"were set: job {priced.id}" in report.offline_page(sold)
+
+
+def test_budgets_hold_over_the_cycle_and_their_cost_is_reported(any_client):
+    price(any_client)
+    bids = [(slot, "Tea", 30, 3000) for slot in "ABC"] + [("A", "Soap", 30, 2000)]
+    budgets = pd.DataFrame({"advertiser": ["tea ", "Soap", "Cras"], "budget": [2700, None, 5]})
+    job = sell(any_client, bids, budgets=budgets)
+    awards = job.table("slot_awards")[["slot", "advertiser", "price"]].to_numpy().tolist()
+    assert awards == [["A", "Tea", 2000], ["C", "Tea", 600]]
+    assert job.result["lost"] == {"outbid": 1, "cut by its budget": 1}
+    assert job.result["budgets"] == {
+        "unconstrained_revenue": 3800,
+        "cost": 1200,
+        "advertisers": [{"advertiser": "Tea", "budget": 2700, "paid": 2600, "unconstrained": 3800}],
+    }
+    assert "No bid is from Cras" in " ".join(job.report()["answer"])
+    assert price(any_client, cycle="2025-02").result["replay"]["under_these_reserves"] == 2600
+    table = pd.DataFrame(bids, columns=["slot", "advertiser", "seconds", "amount"])
+    inline = sell(any_client, bids, bids=table.assign(budget=[2700, None, 2700, None]))
+    assert inline.result["revenue"] == 2600
+    with pytest.raises(JobFailed, match="differs from this advertiser's budget"):
+        sell(any_client, bids, bids=table.assign(budget=[1, 2, 3, 4]))
+
+
 def test_row_order_changes_nothing_even_among_ties(client):
     card = demo.rate_card(6)
     slots = demo.factors(card).assign(purchase_desire=1, viewership=2, competitor_price=[1, 2] * 3)
@@ -173,6 +220,12 @@ def test_bad_auctions_are_refused_with_the_cause(client):
         sell(client, [("D", "Tea", 5, 100)])
     with pytest.raises(JobFailed, match="column 'seconds'"):
         sell(client, [("A", "Tea", 0, 100)])
+    with pytest.raises(JobFailed, match="Round its bids' seconds"):
+        sell(
+            client,
+            [("A", "Tea", 30_000.001, 9), ("A", "Soap", 30_000, 9)] * 2,
+            rate_card=CARD.assign(capacity_s=86_400),
+        )
     stale = pd.DataFrame(BIDS, columns=["slot", "advertiser", "seconds", "amount"])
     with pytest.raises(JobFailed, match="is not cycle '2025-01'"):
         sell(client, BIDS, bids=stale.assign(cycle="2024-12"))

@@ -10,14 +10,19 @@ from nightmill.tasks.learning.features import word_counts
 from nightmill.tasks.learning.network import Floats
 
 MAX_CATEGORIES = 100
-_NOTHING = {"none", "无", "無", "没有", "沒有", "都没有", "以上都不是"}
+_NOTHING = re.compile(
+    r"(never|nothing|none|neither)( of .*| at all| in particular| really)?|no( ads?| interest)?"
+    r"|not (interested|any|at all)"
+    r"|(以上|上述)?[都均皆全]?([无無]|[没沒]有|不(是|喜欢|感兴趣|想?看|需要|买))"
+    r"|[从從][来來]?不看?|[没沒无無]兴趣"
+)
 _MALE, _FEMALE = re.compile(r"(?<![a-z])(male|man|m)\b|男"), re.compile(r"female|woman|\bf\b|女")
 _SEX = re.compile(r"q?[\d\W]*(your |[您你]的)?(sex|gender|性别|性別)是?\W*(\(.*\))?")
 _SEX_BOX = re.compile(r"(?:is|sex|gender|性别|性別)?[\W_]*(male|female|男|女)性?\W*")
 
 
 def _says_none(cell: str) -> bool:
-    return cells.spelling(cell) in _NOTHING
+    return bool(_NOTHING.fullmatch(cells.spelling(cell).rstrip("!")))
 
 
 def is_blank(cell: str) -> bool:
@@ -40,7 +45,7 @@ def read_labels(sheet: Sheet, names: Sequence[str]) -> tuple[list[str], Floats]:
 
 def _chosen(sheet: Sheet, name: str) -> tuple[list[str], Floats]:
     def choices(cell: str) -> list[str]:
-        return [] if is_blank(cell) else cells.items(cell)
+        return [] if is_blank(cell) else [one for one in cells.items(cell) if not is_blank(one)]
 
     counts = word_counts(sheet, name, choices)
     commonest_last = sorted(counts, key=lambda one: (counts[one], one))

@@ -1,15 +1,16 @@
 """Reads sealed bids and the rate card into a book. The frames are indexed by slot key."""
 
+import numpy as np
 import pandas as pd
 
-from nightmill import DataError, Output, Sheet, artifacts, cells, read_output
+from nightmill import Artifact, DataError, Output, Sheet, artifacts, cells, read_output
 from nightmill.tasks.ads.inputs import columns
-from nightmill.tasks.ads.records import Book
+from nightmill.tasks.ads.maths import auction
 
 MAX_BIDS_A_SLOT = 2000
 MAX_SECONDS = 86_400
 STORED = ["slot", "advertiser", "seconds", "amount", "category", "weight"]
-_BIDS_A_CHUNK = 1000  # enough work to outweigh a chunk's fixed cost
+_MOST_CELLS = MAX_BIDS_A_SLOT * MAX_SECONDS  # of a knapsack, so that whole seconds always fit
 
 
 def by_slot(table: str, output: Output) -> pd.DataFrame:
@@ -40,16 +41,29 @@ def read_bids(sheet: Sheet, card: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(bids).set_index(keys)
 
 
-def book(bids: pd.DataFrame, card: pd.DataFrame, reserves: pd.Series) -> Book:
-    """Sorted, so that row order decides no tie."""
+def read_budgets(sheet: Sheet) -> pd.Series:
+    """By advertiser key. A blank is no limit, and rows of one advertiser may repeat its budget."""
+    given = sheet.take(~np.isnan(sheet.numbers("budget")))
+    if not len(given):
+        return pd.Series(dtype=float)
+    budgets = pd.Series(columns.amounts(given, "budget"), columns.keys(given, "advertiser"))
+    differs = budgets != budgets.groupby(level=0).transform("first")
+    problem = "differs from this advertiser's budget in an earlier row. Give one for the cycle."
+    given.refuse_any(differs.to_numpy(), "budget", problem)
+    return budgets[~budgets.index.duplicated()]
+
+
+def book(bids: pd.DataFrame, card: pd.DataFrame, reserves: pd.Series) -> Artifact:
+    """Adds each bid's reserve and its slot's capacity. Sorted, so that row order decides no tie."""
     bids = bids.assign(**card.assign(reserve=reserves).reindex(bids.index))
-    bids = bids.reset_index(drop=True).sort_values(STORED)
-    sizes = bids.groupby("slot", sort=False).size()
-    if sizes.max() > MAX_BIDS_A_SLOT:
-        raise DataError(f"Slot {sizes.idxmax()} has over {MAX_BIDS_A_SLOT:,} bids, the limit.")
-    batches, start = [], 0
-    for stop in sizes.cumsum().tolist():
-        if stop - start >= _BIDS_A_CHUNK or stop == len(bids):
-            batches.append((start, stop))
-            start = stop
-    return Book(artifacts().put_frame(bids), batches)
+    bids = bids.reset_index(drop=True).sort_values(STORED, ignore_index=True)
+    seconds, capacity = bids["seconds"].to_numpy(), bids["capacity"].to_numpy()
+    for slot, rows in bids.groupby("slot").indices.items():
+        if len(rows) > MAX_BIDS_A_SLOT:
+            raise DataError(f"Slot {slot} has over {MAX_BIDS_A_SLOT:,} bids, the limit.")
+        if len(rows) * auction.in_ticks(seconds[rows].tolist(), capacity[rows[0]])[1] > _MOST_CELLS:
+            raise DataError(
+                f"Slot {slot} is too long, with too many bids, to be sold in fractions of a "
+                "second. Round its bids' seconds to whole numbers."
+            )
+    return artifacts().put_frame(bids)

@@ -48,14 +48,19 @@ def grade_of(b: Floats) -> NDArray[np.intp]:
     return np.asarray(np.where(is_greatest, distance, np.inf).argmin(axis=-1))
 
 
-def rank_and_price(scores: Floats, prices: Floats) -> tuple[NDArray[np.intp], Floats]:
-    """Ranks from 1, and the price at each one's quantile. A tie takes its middle price."""
+def rank_and_price(
+    scores: Floats, prices: Floats
+) -> tuple[NDArray[np.intp], Floats, NDArray[np.intp]]:
+    """Ranks from 1, the price at each one's quantile, and that price's place from the highest.
+
+    A tie takes its middle price.
+    """
     keys = -scores.round(9)
     first, after = (np.searchsorted(np.sort(keys), keys, side) for side in ("left", "right"))
     middle = (first + after - 1) / 2
     quantile = middle / (len(keys) - 1) if len(keys) > 1 else np.array([0.5])
     at = np.floor(quantile * (len(prices) - 1) + 0.5 + 1e-9).astype(int)
-    return first + 1, np.sort(prices)[::-1][at]
+    return first + 1, np.sort(prices)[::-1][at], at + 1
 
 
 def ahp(matrix: Floats) -> tuple[Floats, dict[str, float]]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from nightmill import (
     Artifact,
@@ -21,6 +22,7 @@ from nightmill import (
     restored,
     step,
 )
+from nightmill.tasks.ads.inputs import columns
 from nightmill.tasks.ads.inputs.survey import numbered, prepare
 from nightmill.tasks.ads.maths import matching
 from nightmill.tasks.ads.records import (
@@ -29,6 +31,7 @@ from nightmill.tasks.ads.records import (
     MatchResult,
     Method,
     Questionnaire,
+    Reach,
     Survey,
 )
 from nightmill.tasks.ads.scorer import AdScorer
@@ -96,12 +99,26 @@ def meet_champion(survey: Survey, rival: Model, rows: Part, our_f1: float) -> Co
 
 
 @step
-def count_audience(parts: list[Artifact], model: Model) -> MatchResult:
+def count_audience(parts: list[Artifact], model: Model) -> tuple[MatchResult, Artifact]:
+    """The result, and the rows of `ad_reach`."""
     categories = restored(AdModel, model.payload).categories
-    counts = np.zeros(len(categories) + 2, int)
-    for part in parts:
-        push = artifacts().get_arrow(part)["push"].to_numpy().reshape(-1, len(categories))
-        counts += [*push.sum(axis=0), (~push.any(axis=1)).sum(), len(push)]
-    *pushed, unreached, households = counts.tolist()
-    audience = dict(zip(categories, pushed, strict=True))
-    return MatchResult(households, audience, unreached, model.version)
+    sums, households, unreached = np.zeros((3, len(categories))), 0, 0
+    for part in map(artifacts().get_arrow, parts):
+        push, score = (part[n].to_numpy().reshape(-1, len(categories)) for n in ("push", "score"))
+        pushes = push.sum(axis=1)
+        sums += [one.sum(axis=0, dtype=float) for one in (push, push[pushes == 1], push * score)]
+        households, unreached = households + len(push), unreached + int((pushes == 0).sum())
+    pushed, exclusive = sums[:2].astype(int)
+    reach = pd.DataFrame(
+        {
+            "category": categories,
+            "households": pushed,
+            "share": pushed / households,
+            "exclusive": exclusive,
+            "mean_score": (pd.Series(sums[2]) / pushed).round(4),
+        }
+    ).sort_values("households", ascending=False, kind="stable", ignore_index=True)
+    audience = dict(zip(categories, pushed.tolist(), strict=True))
+    listed = [Reach(**row) for row in columns.records(reach)]
+    result = MatchResult(households, audience, unreached, model.version, listed)
+    return result, artifacts().put_frame(reach)

@@ -106,25 +106,36 @@ def price_slots(
     relation = np.stack(list(found.relation.values()), axis=1)
     b = fuzzy.compose(weights, relation, rules.operator)
     scores = b[:, 0] if rules.rank_by == "b1" else fuzzy.expected_grade(b)
-    rank, reserve = fuzzy.rank_and_price(scores, columns.amounts(card, rules.price_column))
+    prices = pd.Series(columns.amounts(card, rules.price_column))
+    rank, reserve, place = fuzzy.rank_and_price(scores, prices.to_numpy())
+    own = (
+        prices.groupby(columns.keys(card, "slot"), sort=False).mean()
+        if card.find("slot")
+        else prices[:0]
+    )
     table = pd.DataFrame(
         {"cycle": cycle, "slot": found.names}
         | {f"b{grade + 1}": b[:, grade].round(9) for grade in range(5)}
         | {"grade": np.array(GRADES)[fuzzy.grade_of(b)], "rank": rank, "reserve": reserve}
+        | {"expected_grade": fuzzy.expected_grade(b).round(6)}
+        | {"card_price": own.reindex(found.names.index)}
     )
 
     last = cycles.before(cycle, "slot_prices")
     previous = bids.by_slot("slot_prices", last)["reserve"] if last else np.nan
-    shown = table.drop(columns="cycle").assign(score=scores.round(6), last_reserve=previous)
+    shown = table.drop(columns="cycle").assign(
+        card_place=place, score=scores.round(6), last_reserve=previous
+    )
     shown["change"] = shown["reserve"] - shown["last_reserve"]
     shown["factors"] = _effects(found, weights, relation)
-    on_card = pd.Index(columns.keys(card, "slot") if card.find("slot") else []).unique()
+    on_card = own.index
     in_day_order = [*on_card[on_card.isin(shown.index)], *shown.index.difference(on_card)]
     book = replay = None
     if elsewhere.auction and len(on_card) and card.find("capacity_s"):
         replay = LastAuction(elsewhere.auction.partition, float(elsewhere.bids["price"].sum()))
         past, room = elsewhere.bids.loc[elsewhere.bids.index.isin(on_card)], bids.read_card(card)
-        book = bids.book(past[bids.STORED], room, table["reserve"]) if len(past) else None
+        past = past.reindex(columns=[*bids.STORED, "budget"]).astype({"budget": float})
+        book = bids.book(past, room, table["reserve"]) if len(past) else None
     result = PriceResult(
         cycle,
         last.partition if last else None,
@@ -135,6 +146,7 @@ def price_slots(
         rules.rank_by,
         [SlotPrice(**row) for row in columns.records(shown.loc[in_day_order])],
         replay,
+        len(prices),
     )
     rows = artifacts().put_frame(table.sort_values(["rank", "slot"], ignore_index=True))
     return Priced(result, rows, elsewhere.notes, book, reading)

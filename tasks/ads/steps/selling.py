@@ -2,13 +2,20 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from nightmill import Artifact, DataError, Table, artifacts, read, step
+from nightmill import Artifact, DataError, Table, artifacts, cells, read, step
 from nightmill.tasks.ads.inputs import bids, columns, cycles
 from nightmill.tasks.ads.inputs.audience import bid_weights
 from nightmill.tasks.ads.maths import auction
-from nightmill.tasks.ads.records import AuctionResult, Audience, Sale, SlotSales, Totals
+from nightmill.tasks.ads.records import (
+    AuctionResult,
+    Audience,
+    BudgetEffect,
+    Sale,
+    SlotSales,
+    Spending,
+    Totals,
+)
 
 MAX_BIDS = 200_000
 _LISTED = 2000  # awards and losing bids in the result; the tables have them all
@@ -18,6 +25,7 @@ _LISTED = 2000  # awards and losing bids in the result; the tables have them all
 def open_sale(
     offers: Table,
     rate_card: Table,
+    budgets: Table | None,
     given: str | None,
     audience: Audience | None,
     is_replay: bool,
@@ -44,34 +52,40 @@ def open_sale(
     if audience:
         offered["weight"], watched = bid_weights(sheet, audience)
         reading.append(watched)
+    limits = bids.read_budgets(sheet) if sheet.find("budget") else pd.Series(dtype=float)
+    advertisers, unused = pd.Index(columns.keys(sheet, "advertiser")), []
+    if budgets:
+        if len(limits):
+            raise DataError("Give budgets once: in the bids' column `budget`, or with --budgets.")
+        listed = columns.of_cycle(read(budgets), cycle, must_match=not is_replay)
+        limits = bids.read_budgets(listed)
+        names = listed.distinct("advertiser")[1]
+        unused = [name for name in names if name and cells.spelling(name) not in advertisers]
+        reading.append(listed.reading)
+    offered["budget"] = limits.reindex(advertisers).to_numpy()
     capacity = dict(zip(on_sale["slot"], on_sale["capacity"], strict=True))
-    return Sale(cycle, bids.book(offered, card, reserves), capacity, source, reading)
+    return Sale(cycle, bids.book(offered, card, reserves), capacity, source, unused, reading)
 
 
-@step
-def settle(book: Artifact, rows: tuple[int, int], times: float, flat: float | None) -> Artifact:
-    """Adds `floor` and `price`, under the book's reserves times a factor or under a flat one.
+def settled(book: pd.DataFrame) -> pd.DataFrame:
+    """Adds `floor`, `price`, and the amount that each bid `counted` for within its budget.
 
-    A slot whose reserve is NaN sells nothing.
+    The slot of the highest reserve is sold first. One whose reserve is NaN sells nothing.
     """
-    some = artifacts().get_arrow(book)[rows[0] : rows[1]].to_pandas()
-    reserves = some["reserve"] * times if flat is None else flat
-    some["floor"] = (reserves * some["seconds"] / 5).round(6)
-    names = ("advertiser", "seconds", "amount", "floor", "weight")
-    arrays, capacity = [some[name].to_numpy() for name in names], some["capacity"].to_numpy()
-    prices = np.empty(len(some))
-    for at in some.groupby("slot").indices.values():
-        advertisers, seconds, amounts, floors, weights = (array[at] for array in arrays)
-        prices[at] = auction.settle(advertisers, seconds, amounts, floors, weights, capacity[at[0]])
-    return artifacts().put_frame(some.assign(price=prices))
+    book = book.assign(floor=(book["reserve"] * book["seconds"] / 5).round(6))
+    offers = list(map(auction.Bid, *(book[name].tolist() for name in auction.Bid._fields)))
+    left = book.groupby("advertiser")["budget"].first().dropna().to_dict()
+    reserve, capacity = book["reserve"].fillna(0).tolist(), book["capacity"].tolist()
+    prices, counted = np.full(len(book), np.nan), np.empty(len(book))
+    for rows in sorted(book.groupby("slot").indices.values(), key=lambda at: -reserve[at[0]]):
+        slot = [offers[at] for at in rows.tolist()]
+        won, counted[rows] = auction.settle_within(slot, capacity[rows[0]], left)
+        prices[rows[list(won)]] = list(won.values())
+    return book.assign(price=prices, counted=counted)
 
 
-def _joined(parts: list[Artifact]) -> pd.DataFrame:
-    return pa.concat_tables(map(artifacts().get_arrow, parts)).to_pandas()
-
-
-def _totals(settled: pd.DataFrame, capacity: float) -> Totals:
-    won = settled[settled["price"].notna()]
+def _totals(every: pd.DataFrame, capacity: float) -> Totals:
+    won = every[every["price"].notna()]
     rates = 5 * won["price"] / won["seconds"]
     return Totals(
         revenue=round(won["price"].sum(), 2),
@@ -82,20 +96,43 @@ def _totals(settled: pd.DataFrame, capacity: float) -> Totals:
 
 
 @step
-def add_up(parts: list[Artifact], capacity: float) -> Totals:
-    return _totals(_joined(parts), capacity)
+def replay(book: Artifact, capacity: float, times: float, flat: float | None) -> Totals:
+    """Under the book's reserves times a factor, or under a flat one."""
+    offered = artifacts().get_arrow(book).to_pandas()
+    reserves = offered["reserve"] * times if flat is None else flat
+    return _totals(settled(offered.assign(reserve=reserves)), capacity)
+
+
+def _budget_effect(every: pd.DataFrame) -> BudgetEffect | None:
+    if every["budget"].isna().all():
+        return None
+    free = settled(every.assign(budget=np.nan))["price"]
+    spending = (
+        every.assign(free=free)
+        .groupby("advertiser", as_index=False)
+        .agg(budget=("budget", "first"), paid=("price", "sum"), unconstrained=("free", "sum"))
+        .dropna()
+        .round(2)
+    )
+    order = np.argsort(spending["paid"] - spending["unconstrained"], kind="stable")
+    return BudgetEffect(
+        round(free.sum(), 2),
+        round(free.sum() - every["price"].sum(), 2),
+        [Spending(**row) for row in columns.records(spending.iloc[order[:_LISTED]])],
+    )
 
 
 @step
-def close_sale(sale: Sale, parts: list[Artifact]) -> tuple[AuctionResult, dict[str, Artifact]]:
+def close_sale(sale: Sale) -> tuple[AuctionResult, dict[str, Artifact]]:
     """The result, and each table's rows."""
-    every = _joined(parts)
+    every = settled(artifacts().get_arrow(sale.book).to_pandas())
     won = every["price"].notna()
     causes = {
         "won": won,
         "the slot was not priced for this cycle": every["floor"].isna(),
         "longer than the slot": every["seconds"] > every["capacity"],
         "below the reserve": (every["amount"] < every["floor"]) | (every["amount"] == 0),
+        "cut by its budget": every["counted"] < every["amount"],
     }
     outbid = "outbid" if (every["weight"] == 1).all() else "outbid, given audience match"
     reason = np.select(list(causes.values()), list(causes), outbid)
@@ -104,7 +141,9 @@ def close_sale(sale: Sale, parts: list[Artifact]) -> tuple[AuctionResult, dict[s
     slots = pd.DataFrame(sale.capacity.items(), columns=["slot", "capacity_s"])
     slots = slots.join(sold.set_axis(["sold_s", "revenue"], axis=1).round(3), on="slot").fillna(0)
     lost = every.loc[~won, [*bids.STORED[:4], "floor", "reason"]]
-    awards = every.loc[won, ["cycle", "slot", "advertiser", "seconds", "price"]]
+    awards = every.loc[
+        won, ["cycle", "slot", "advertiser", "seconds", "price", "reserve", "floor", "amount"]
+    ]
     result = AuctionResult(
         **vars(_totals(every, sum(sale.capacity.values()))),
         cycle=sale.cycle,
@@ -116,7 +155,8 @@ def close_sale(sale: Sale, parts: list[Artifact]) -> tuple[AuctionResult, dict[s
         awards=columns.records(awards[:_LISTED].drop(columns="cycle")),
         lost=lost["reason"].value_counts().to_dict(),
         losing_bids=columns.records(lost[:_LISTED]),
+        budgets=_budget_effect(every),
     )
-    every = every[["cycle", *bids.STORED, "floor", "won", "price", "reason"]]
+    every = every[["cycle", *bids.STORED, "floor", "won", "price", "reason", "budget"]]
     store = artifacts().put_frame
     return result, {"slot_awards": store(awards), "slot_bids": store(every)}
