@@ -15,8 +15,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import ads_script
-from benchmarks.harness import Mill, Row, real_file, scratch_mill, speed
+from benchmarks.harness import Mill, Row, best_time, real_file, scratch_mill, speed
 from nightmill.tasks.ads import demo
+from nightmill.tasks.ads.steps.selling import settled
 
 TARGETS = {"yps_8x6": 0.57, "yps_wide": 0.655, "emotions": 0.68, "yeast": 0.685}
 
@@ -79,6 +80,21 @@ def train_and_match(name: str, train: pd.DataFrame, test: pd.DataFrame, labels: 
     return speed(measure, ours, f"scikit-learn script (micro-F1 {their_f1:.3f})", peer, 2)
 
 
+def settling() -> Row:
+    card = demo.rate_card(400)
+    bids, card = demo.bids(card, 25), card.set_index("slot")
+    bids["amount"] += np.random.default_rng(0).integers(0, 1000, len(bids)) / 100
+    own = card[["price_5s", "capacity_s"]].set_axis(["reserve", "capacity"], axis=1)
+    book = bids.join(own, on="slot").assign(weight=1.0, budget=np.nan)
+    theirs = book.assign(floor=book["reserve"] * book["seconds"] / 5), card["capacity_s"]
+    with warnings.catch_warnings(action="ignore"):
+        revenue = sum(award[-1] for award in ads_script.settle(*theirs))
+        peer = best_time(lambda: ads_script.settle(*theirs))
+    assert np.isclose(settled(book)["price"].sum(), revenue, rtol=1e-6)
+    measure = "400 generated slots, 10,000 bids, CPU time of settling"
+    return speed(measure, best_time(lambda: settled(book)), "HiGHS (the same revenue)", peer, 10)
+
+
 def price_and_sell(name: str, card: pd.DataFrame, bids_a_slot: int) -> Row:
     rng = np.random.default_rng(0)
     others = {"purchase_desire": rng.random(len(card)), "bidders": rng.integers(2, 20, len(card))}
@@ -120,6 +136,7 @@ def measure() -> Iterator[Row]:
     survey, homes = demo.survey(2000), demo.survey(1_000_000, seed=1)
     tables = (table.drop(columns="户号") for table in (survey, homes))
     yield train_and_match("A million generated households", *tables, demo.CATEGORIES)
+    yield settling()
     yield price_and_sell("400 generated slots", demo.rate_card(400), 25)
     yield price_and_sell("The real rate card", pd.read_csv(real_file("ads/rate_card.csv")), 25)
     yield train_and_match("yeast", *split("yeast"))

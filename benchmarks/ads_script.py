@@ -66,30 +66,47 @@ def match(survey: str, households: str, database: str, *labels: str) -> None:
             pd.DataFrame(rows).to_sql("matches", connection, if_exists="append", index=False)
 
 
+def settle(bids: pd.DataFrame, capacity: pd.Series) -> list[tuple[str, str, float, float]]:
+    """An integer program for each slot and each winner, on arrays. `bids` has a `floor`."""
+    from scipy.optimize import milp
+
+    # The jump heuristic takes three quarters of the time on problems this small.
+    exact = {"mip_rel_gap": 0, "mip_heuristic_run_feasibility_jump": False}
+
+    def best(amounts: Any, seconds: Any, room: int) -> Any:
+        # Among bids of one length, only as many of the best as fit can win.
+        order = np.lexsort((-amounts, seconds))
+        place = np.arange(len(order)) - np.searchsorted(seconds[order], seconds[order])
+        able = order[(place < room // seconds[order]) & (amounts[order] > 0)]
+        if seconds[able].sum() <= room:
+            return able
+        unit = np.gcd.reduce(seconds[able])
+        how = {"integrality": 1, "bounds": (0, 1), "options": dict(exact)}
+        fits = (seconds[able] // unit, -np.inf, room // unit)
+        return able[milp(-amounts[able], constraints=fits, **how).x > 0.5]
+
+    awards = []
+    bids = bids[bids["amount"] >= bids["floor"]]
+    arrays = [bids[name].to_numpy() for name in ("advertiser", "seconds", "amount", "floor")]
+    for slot, rows in bids.groupby("slot").indices.items():
+        (who, seconds, amounts, floors), room = (one[rows] for one in arrays), capacity[slot]
+        won = best(amounts, seconds, room)
+        for at in won:
+            without = amounts[best(amounts * (who != who[at]), seconds, room)].sum()
+            price = max(without - amounts[won].sum() + amounts[at], floors[at])
+            awards.append((slot, who[at], seconds[at], price))
+    return awards
+
+
 def sell(slots_file: str, card_file: str, bids_file: str, database: str) -> None:
-    from scipy.optimize import Bounds, LinearConstraint, milp
-
-    def best(bids: pd.DataFrame, capacity: float) -> pd.DataFrame:
-        if bids["seconds"].sum() <= capacity:
-            return bids
-        fits = LinearConstraint(bids["seconds"].to_numpy(), ub=capacity)
-        how = {"integrality": 1, "bounds": Bounds(0, 1), "options": {"mip_rel_gap": 0}}
-        return bids[milp(-bids["amount"].to_numpy(), constraints=fits, **how).x > 0.5]
-
     slots, card = (pd.read_csv(file, index_col="slot") for file in (slots_file, card_file))
     points = 4 * (slots - slots.min()) / (slots.max() - slots.min())
     grades = {f"b{5 - peak}": (1 - (points - peak).abs()).clip(0).mean(axis=1) for peak in range(5)}
     prices = pd.DataFrame(grades).loc[points.mean(axis=1).sort_values().index]
     prices["reserve"] = np.sort(card["price_5s"])
-    awards = []
-    for slot, bids in pd.read_csv(bids_file).groupby("slot"):
-        bids = bids.assign(floor=prices["reserve"][slot] * bids["seconds"] / 5)
-        bids, capacity = bids[bids["amount"] >= bids["floor"]], card["capacity_s"][slot]
-        won = best(bids, capacity)
-        for bid in won.itertuples():
-            without = best(bids.drop(bid.Index), capacity)["amount"].sum()
-            price = max(without - won["amount"].sum() + bid.amount, bid.floor)
-            awards.append((slot, bid.advertiser, bid.seconds, price))
+    bids = pd.read_csv(bids_file)
+    floors = bids["slot"].map(prices["reserve"]) * bids["seconds"] / 5
+    awards = settle(bids.assign(floor=floors), card["capacity_s"])
     with sqlite3.connect(database) as connection:
         prices.to_sql("prices", connection)
         table = pd.DataFrame(awards, columns=["slot", "advertiser", "seconds", "price"])

@@ -18,6 +18,7 @@ from nightmill import Client
 from nightmill.tasks.borrowing.maths import networks
 
 PEER_SCRIPT = Path(__file__).with_name("borrowing_peer.py")
+SHORT_HISTORIES = (12, 18, 24, 36)
 
 
 def held_out(table: pd.DataFrame, months: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -117,7 +118,27 @@ def end_to_end() -> Iterator[Row]:
     yield speed("Chicago, file to database on two cores", ours, f"script ({name})", peer, 2)
 
 
+def short_histories() -> Iterator[Row]:
+    train, test = held_out(chicago(), 12)
+    with tempfile.TemporaryDirectory() as home:
+        client = Client(home=home, inline=True)
+        job = client.submit("borrowing.forecast", data=real_file("borrowing/yonam_loans.csv"))
+        errors = job.wait().result["backtest"]["month"]
+        ours, naive = (round(100 * errors[model], 1) for model in ("best", "seasonal_naive"))
+        yield quality("Yonam, monthly backtest's error, %", ours, "seasonal naive", naive, naive)
+        covered = []
+        for months in SHORT_HISTORIES:
+            recent = held_out(train, months)[1].rename(columns={"period": "month"})
+            rows = client.submit("borrowing.forecast", data=recent).wait()
+            both = test.merge(rows.table("borrowing_forecasts").query("model == 'best'"))
+            covered.append(both["value"].between(both["low"], both["high"]).mean())
+    name = f"Chicago 2015, 80% intervals cover, from {SHORT_HISTORIES} months"
+    is_even = min(covered) >= 0.7 and max(covered) <= 0.9
+    yield Row(name, ", ".join(f"{one:.0%}" for one in covered), "", "70 to 90%", is_even)
+
+
 def measure() -> Iterator[Row]:
     yield batched_bp()
     yield from end_to_end()
+    yield from short_histories()
     yield from m3()

@@ -1,14 +1,22 @@
 """Forecasting from the last month, and again from earlier ones as backtests."""
 
 from nightmill import Outcome, Rows, Table, gather, progress
+from nightmill.tasks.borrowing import reports
 from nightmill.tasks.borrowing.maths.periods import Calendar
 from nightmill.tasks.borrowing.records import Columns
 from nightmill.tasks.borrowing.steps.forecasting import forecast_shard, read_history
+from nightmill.tasks.borrowing.steps.planning import plan_purchases
 from nightmill.tasks.borrowing.steps.results import summarise
 
 
 async def forecast(
-    data: Table, columns: Columns, calendar: Calendar, horizon: int, seed: int
+    data: Table,
+    columns: Columns,
+    calendar: Calendar,
+    horizon: int,
+    budget: float | None,
+    price: float | Table | None,
+    seed: int,
 ) -> Outcome:
     progress(0, "Reading loans")
     history = await read_history(data, columns, calendar, horizon)
@@ -23,4 +31,9 @@ async def forecast(
     progress(0.9, "Writing the report")
     result, rows, report = await summarise(history, runs, horizon)
     tables = {"borrowing_forecasts": Rows([rows], built_in=True)}
-    return Outcome(result, tables, report=report, reading=history.readings)
+    readings = history.readings
+    if budget:
+        plan = await plan_purchases(result.classes, budget, price)
+        tables["purchase_plan"] = Rows([plan.rows], built_in=True)
+        report, readings = reports.with_plan(report, plan), [*readings, *plan.readings]
+    return Outcome(result, tables, report=report, reading=readings)

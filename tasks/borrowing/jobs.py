@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from nightmill import ColumnOf, DataError, Outcome, Seed, Table, about, job
+from nightmill import ColumnOf, DataError, Ignore, Outcome, Seed, Table, about, job
 from nightmill.tasks.borrowing.inputs.callnumbers import Scheme
 from nightmill.tasks.borrowing.maths.periods import Calendar
 from nightmill.tasks.borrowing.records import Columns
@@ -24,6 +24,10 @@ def _calendar(closed: Sequence[int], starts: Sequence[int]) -> Calendar:
 
 def _check(params: Any) -> None:
     _calendar(params.closed_month, params.semester_start)
+    if params.book_price and params.book_prices:
+        raise DataError("Give only one of --book-price and --book-prices.")
+    if (params.book_price or params.book_prices) and not params.budget:
+        raise DataError("A book's price is for the purchase plan. Give --budget too.")
 
 
 @job("borrowing.forecast", check=_check)
@@ -32,17 +36,21 @@ async def forecast(
     series: Annotated[str | None, ColumnOf(), about("Column of classes or call numbers")] = None,
     date: Annotated[str | None, ColumnOf(), about("Column of loan dates or months")] = None,
     count: Annotated[str | None, ColumnOf(), about("Column of loans, if a row is not one")] = None,
+    year: Annotated[str | None, ColumnOf(), about("Column of years, if apart from months")] = None,
+    ignore: Ignore = (),
     horizon: Annotated[int, about("Open months to forecast", ge=1, le=60)] = 12,
     closed_month: Annotated[Sequence[int], about("A month, 1 to 12, closed every year")] = (),
     semester_start: Annotated[Sequence[int], about("The first month of S1, then of S2")] = (1, 7),
     scheme: Annotated[Scheme, about("How call numbers group; none keeps them as typed")] = "auto",
     depth: Annotated[int, about("Levels of the call number that make a class", ge=1, le=6)] = 1,
+    budget: Annotated[float | None, about("Money to divide by class", ge=0.01, le=1e12)] = None,
+    book_price: Annotated[float | None, about("What a book costs", ge=0.01, le=1e12)] = None,
+    book_prices: Annotated[Table | None, about("What a book costs, by class")] = None,
     seed: Seed = 0,
 ) -> Outcome:
-    """Forecast a library's loans for each class of books, by month and by semester."""
+    """Forecast a library's loans for each class of books, and plan its purchases."""
     from nightmill.tasks.borrowing import flows
 
-    columns = Columns(series, date, count, scheme, depth)
-    return await flows.forecast(
-        data, columns, _calendar(closed_month, semester_start), horizon, seed
-    )
+    columns = Columns(series, date, count, scheme, depth, year, ignore)
+    calendar, price = _calendar(closed_month, semester_start), book_price or book_prices
+    return await flows.forecast(data, columns, calendar, horizon, budget, price, seed)

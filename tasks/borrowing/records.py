@@ -1,11 +1,13 @@
 """What the steps pass each other, and the job's result."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nightmill import Artifact, Reading
 from nightmill.tasks.borrowing.inputs.callnumbers import Scheme
 from nightmill.tasks.borrowing.maths.periods import Timeline
 
+UNCLASSIFIED = "unclassified"
 Errors = dict[str, float | None]  # the relative error of each model
 
 
@@ -18,13 +20,16 @@ class Columns:
     count: str | None
     scheme: Scheme
     depth: int
-    year: str | None = None  # found, where it has a column of its own
+    year: str | None
+    ignore: Sequence[str]
+    day: str | None = None  # found, where it has a column of its own
+    classes: Sequence[str] = ()  # found, where each class has a column
 
 
 @dataclass(frozen=True)
 class History:
     loans: Artifact  # "loans": (class, open month)
-    names: Artifact
+    names: Artifact  # [code, plain words] of each class
     timeline: Timeline
     origins: list[int]  # for backtests, as months of history
     shards: int
@@ -60,6 +65,7 @@ class ClassResult:
     bp_epochs: int
     gm11: dict[str, bool | float | None] | None  # GREY_FIGURES
     remarks: list[str]
+    label: str
 
 
 @dataclass(frozen=True)
@@ -73,3 +79,24 @@ class ForecastResult:
     classes: list[ClassResult]
     skipped: dict[str, str]
     notes: list[str]
+    next_semester_months: list[str]
+    unclassified_share: float  # of past loans
+    weights: dict[str, float]  # of the members of `best`
+
+
+@dataclass(frozen=True)
+class Purchase:
+    series: str
+    label: str
+    share: float
+    money: float
+    copies: int | None  # None without a price
+
+
+@dataclass(frozen=True)
+class Plan:
+    budget: float
+    purchases: list[Purchase]
+    unpriced: list[str]  # classes that the table of prices lacks
+    rows: Artifact
+    readings: list[Reading]

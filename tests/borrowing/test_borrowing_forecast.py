@@ -93,6 +93,103 @@ def test_a_column_of_numbers_counts_in_a_daily_tally_but_not_in_records(client):
     assert best(run(client, loans)[1], "TP")["2023-01"] == pytest.approx(31, rel=0.03)
 
 
+def log(name, loan, *others):
+    """Each loan of 2022, and again under each other event."""
+    loans = records("2022-12-31").drop(columns="应还日期")
+    loans["索书号"] += (loans.index % 50).astype(str)
+    return pd.concat([loans.assign(**{name: event}) for event in (loan, *others)])
+
+
+def january(client, data, **params):
+    return best(run(client, data, **params)[1], "TP")["2023-01"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        log("操作类型", "借书", "还书", "续借"),
+        log("kind", "Check-out", "Check-in", "Renewal", "Hold placed"),
+        log("操作类型", "借"),
+        log("x", "").assign(状态=np.resize(["已还", "在借"], 1095)),
+        log("x", "").assign(status=np.resize(["issued", "returned"], 1095), returned="2023-01-01"),
+        log("x", "").assign(shelf=np.resize(["Short loan", "Stacks"], 1095), price=range(1095)),
+    ],
+)
+def test_only_loans_count_in_a_log_and_a_loans_state_is_no_event(client, table):
+    assert january(client, table) == pytest.approx(31, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("table", "message", "name", "loans"),
+    [
+        (log("action", "J", "H"), "--where action=J.*--ignore action", "action", 62),
+        (log("f1", "A", "B"), "--where f1=A", "f1", 62),
+        (log("status", "issued", "returned"), "--where status=issued", "status", 62),
+        (log("x", "").assign(x=np.resize([1, 3], 1095)), "--count x.*--ignore x", "x", 31),
+    ],
+)
+def test_a_column_that_may_be_an_event_or_a_count_is_asked_about(
+    client, table, message, name, loans
+):
+    with pytest.raises(JobFailed, match=message):
+        run(client, table)
+    assert january(client, table, ignore=name) == pytest.approx(loans, rel=0.03)
+
+
+def test_a_date_in_parts_a_class_a_column_and_remarks_change_nothing(client):
+    table = counts()
+    expected = run(client, table)[1]
+    parts = table.assign(月份=table["月份"].str[5:], years=table["月份"].str[:4])
+    by_class = table.pivot(index="月份", columns="类别", values="借阅量")
+    for other in (
+        parts.rename(columns={"月份": "Checkout Month", "years": "CheckoutYear"}),
+        by_class.assign(合计=by_class.sum(axis=1), Remarks=["closed a week"] + [""] * 23),
+        table.rename(columns={"类别": "shelf"}).assign(Remarks=np.resize(["", "a", "b"], 48)),
+    ):
+        pd.testing.assert_frame_equal(run(client, other)[1], expected)
+    odd = parts.rename(columns={"years": "FY"})
+    with pytest.raises(JobFailed, match="--year"):
+        run(client, odd)
+    pd.testing.assert_frame_equal(run(client, odd, year="FY")[1], expected)
+    loans = records("2023-03-09")
+    day = loans["借书日期"].dt
+    split = loans[["索书号"]].assign(年=day.year, 月=day.month, 日=day.day)
+    pd.testing.assert_frame_equal(run(client, split)[1], run(client, loans)[1])
+
+
+@pytest.mark.parametrize(
+    ("header", "number", "code", "label"),
+    [
+        ("call number", "TK5105.5 .T36 2011", "T", "Technology"),
+        ("索书号", "TP312/7", "TP", "Computing and automation 计算机与自动化"),
+        ("call number", "510 ABC", "500", "Science"),
+        ("call number", "510 김75", "500", "Technology"),
+    ],
+)
+def test_a_class_is_named_by_its_own_scheme(client, header, number, code, label):
+    loans = records("2022-03-31")[["借书日期"]].assign(**{header: number})
+    (one,) = run(client, loans)[0]["classes"]
+    assert (one["series"], one["label"]) == (code, label)
+
+
+def test_a_budget_becomes_copies_by_class_and_the_unclassified_get_none(any_client):
+    loans = records("2022-12-31")
+    loans = pd.concat([loans, loans[::3].assign(索书号="")])
+
+    def plan(**params):
+        job = any_client.submit("borrowing.forecast", data=loans, budget=1000, **params).wait()
+        return job.table("purchase_plan")[["series", "money", "copies"]], job.report()["answer"]
+
+    rows, answer = plan()
+    assert rows["money"].tolist() == [666.67, 333.33] and rows["copies"].isna().all()
+    assert answer[0].startswith("25.0% of past loans have no class")
+    assert "2023-S1 (January 2023 to June 2023)" in answer[1]
+    assert plan(book_price=40)[0].to_numpy().tolist() == [["I", 680, 17], ["TP", 320, 8]]
+    prices = pd.DataFrame({"类别": ["i", "T"], "均价": ["¥30", "110"]})
+    assert plan(book_prices=prices)[0]["copies"].tolist() == [22, 3]
+    assert plan(book_prices=prices[:1])[1][-1].endswith("median stands in: TP.")
+
+
 def test_an_unfinished_month_of_records_is_forecast_instead(client):
     result, table = run(client, records("2023-03-09"))
     assert result["last_month"] == "2023-02"
@@ -117,6 +214,25 @@ def test_empty_months_to_come_and_a_mistyped_year_are_left_out(client):
     loans = records("2022-12-31")
     loans.loc[0, "借书日期"] = pd.Timestamp("2042-01-01")
     assert run(client, loans)[0]["last_month"] == "2022-12"
+
+
+def test_a_closure_widens_no_interval_and_one_that_lasts_is_announced(client):
+    def width(table):
+        rows = run(client, table)[1].query("model == 'best'")
+        return (rows["high"] - rows["low"]).sum()
+
+    table = counts(36)
+    shut = table.assign(借阅量=table["借阅量"].mask(table["月份"].between("2023-02", "2023-05"), 1))
+    assert width(shut) < 1.3 * width(table)
+    assert "stopped since 2023-02" in run(client, shut[shut["月份"] < "2023-06"])[0]["notes"][0]
+
+
+def test_columns_of_class_letters_are_named_but_returns_are_no_class(client):
+    table = counts(24, "INF").pivot(index="月份", columns="类别", values="借阅量")
+    labels = [one["label"].split()[0] for one in run(client, table)[0]["classes"]]
+    assert labels == ["Economics", "Literature", "Natural"]
+    measures = table.set_axis(["借出", "还书", "续借"], axis=1)
+    assert [one["series"] for one in run(client, measures)[0]["classes"]] == ["all"]
 
 
 def test_months_that_never_appear_are_forecast_as_empty(client):
@@ -203,16 +319,25 @@ def test_files_that_overlap_are_refused(client, tmp_path):
 
 @pytest.mark.parametrize(
     "params",
-    [{"closed_month": [13]}, {"closed_month": [1, 2, 3, 4, 5, 6]}, {"semester_start": [3, 3]}],
+    [
+        {"closed_month": [13]},
+        {"closed_month": [1, 2, 3, 4, 5, 6]},
+        {"semester_start": [3, 3]},
+        {"book_price": 30},
+    ],
 )
-def test_an_impossible_calendar_is_refused_at_submission(client, params):
+def test_impossible_options_are_refused_at_submission(client, params):
     with pytest.raises(DataError, match="--"):
         client.submit("borrowing.forecast", data=counts(), **params)
 
 
 @pytest.mark.parametrize(
     ("name", "classes", "last"),
-    [("yonam_loans.csv", 11, "2024-12"), ("chicago_wide_*.csv", 83, "2015-12")],
+    [
+        ("yonam_loans.csv", 11, "2024-12"),
+        ("chicago_wide_*.csv", 83, "2015-12"),
+        ("reed_loans.csv", 22, "2020-07"),
+    ],
 )
 def test_real_files_run_as_they_are(client, real_data, name, classes, last):
     result, _ = run(client, str(real_data / "borrowing" / name))

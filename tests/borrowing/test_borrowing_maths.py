@@ -2,10 +2,20 @@ import json
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 
 from nightmill.tasks.borrowing.inputs import callnumbers
-from nightmill.tasks.borrowing.maths import backtest, methods, networks, seasons, smoothing
+from nightmill.tasks.borrowing.maths import (
+    backtest,
+    leaning,
+    methods,
+    networks,
+    purchases,
+    seasons,
+    smoothing,
+)
 from nightmill.tasks.borrowing.maths.grey import gm11
 from nightmill.tasks.borrowing.maths.periods import Calendar, Timeline
 
@@ -19,7 +29,8 @@ def library(classes, months, seed=0, size=400):
 
 def forecast(loans, known=None):
     timeline = Timeline(Calendar(), 2018 * 12, known or loans.shape[1]).reaching(12)
-    return methods.forecast_all(loans, timeline, updates=100, seed=0)
+    found = methods.forecast_all(loans, timeline, updates=100, seed=0)
+    return methods.blended(found, np.full(5, 0.2), timeline)
 
 
 def test_gm11_matches_the_worked_example(real_data):
@@ -36,6 +47,7 @@ def test_gm11_matches_the_worked_example(real_data):
     ]:
         assert ours[0] == pytest.approx(example[name], rel=1e-7, abs=1e-6)
     assert model.is_quasi_smooth[0] and model.has_level_ratios[0]
+    assert model.quasi_smooth_from[0] == 3
 
 
 def test_gm11_solves_its_differential_equation():
@@ -51,6 +63,7 @@ def test_gm11_takes_constant_and_zero_series_and_flags_wild_ones():
     model = gm11(np.array([[7.0] * 5, [0.0] * 5, [5, 90, 4, 300, 2]]), 2)
     assert model.forecast[:2].tolist() == [[7, 7], [0, 0]]
     assert not model.is_quasi_smooth[2] and not model.has_level_ratios[2]
+    np.testing.assert_array_equal(model.quasi_smooth_from, [4, np.nan, 5])
 
 
 def test_theta_is_smoothing_plus_half_the_slope():
@@ -160,7 +173,51 @@ def test_the_scheme_is_that_of_most_call_numbers():
     assert callnumbers.detect(["J813.6", "DV791.4", "823.9"]) == "decimal"
     assert callnumbers.detect(["FICTION", "HISTORY", "文学"]) == "none"
     assert callnumbers.detect(["1", "2", "3"]) == "none"
-    assert callnumbers.detect(["QA276.9", "PR605", "HD30", "PS3545"]) == "none"
+    assert callnumbers.detect(["QA276.9", "PR605", "HD30", "PS3545"]) == "lcc"
+    assert callnumbers.detect(["TK421 .B13 2011", "TK5105.5", "TP155.7.C4", "TJ211"]) == "lcc"
+    assert callnumbers.detect(["TK421/3", "TP312", "TA347", "TU-02"]) == "clc"
+
+
+@pytest.mark.parametrize(
+    ("number", "classes"),
+    [
+        ("QA76.73 .P98 2019", ["Q", "QA", "QA76"]),
+        ("REF KFI 1230.A2", ["K", "KFI", "KFI1230"]),
+        ("PN1997.2.M38 2007 DVD", ["P", "PN", "PN1997"]),
+        ("DVD 1234", [None] * 3),
+        ("CD 88", [None] * 3),
+        ("ROOM B", [None] * 3),
+    ],
+)
+def test_library_of_congress_call_numbers_group_by_depth(number, classes):
+    assert [callnumbers.lcc_class(number, depth) for depth in (1, 2, 3)] == classes
+
+
+def test_best_leans_on_the_member_that_was_right_and_only_on_months_already_past():
+    loans = library(4, 36)
+    members = np.repeat(1.5 * loans[:, 12:30, None], 5, axis=2)
+    members[:, :, -1] = loans[:, 12:30]
+    runs = {known: {"members": members, "has_networks": np.zeros(4)} for known in (12, 18, 30)}
+    latest = {known: runs[known] for known in (12, 30)}
+    assert leaning.weights(loans, runs, 12).tolist() == [1, 0, 0, 0, 0]
+    assert leaning.weights(loans, latest, 30) == pytest.approx([0.25, 0, 0, 0, 0.75])
+    loans[:, 18:] *= 9
+    assert leaning.weights(loans, runs, 18) == pytest.approx([0.5, 0, 0, 0, 0.5])
+
+
+@given(
+    st.integers(1, 10**14),
+    st.lists(st.tuples(st.integers(0, 1000), st.integers(1, 50_000)), min_size=1, max_size=12),
+)
+def test_a_plan_spends_the_budget_to_the_cent_within_a_book_of_each_share(cents, classes):
+    loans, prices = np.array([(1, 100), *classes]).T
+    shares = loans / loans.sum()
+    money, copies = purchases.plan(cents / 100, shares, prices / 100)
+    spent = np.rint(money * 100).astype(int)
+    assert spent.sum() == cents and (copies * prices <= spent).all()
+    assert (np.abs(copies - cents * shares / prices) <= 1.02).all()
+    assert not money[loans == 0].any()
+    assert np.rint(purchases.plan(cents / 100, shares, None)[0] * 100).sum() == cents
 
 
 def test_semesters_may_run_over_the_new_year():

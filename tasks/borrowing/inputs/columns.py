@@ -1,71 +1,26 @@
-"""Which columns hold the class, the date and the count, and which are months."""
+"""Which columns hold the class, the date and the count."""
 
-import calendar
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nightmill import DataError, Sheet, cells, dates
-from nightmill.tasks.borrowing.inputs import callnumbers
+import numpy as np
+
+from nightmill import DataError, Sheet, dates
+from nightmill.tasks.borrowing.inputs import callnumbers, headers
+from nightmill.tasks.borrowing.inputs.headers import named, unnamed
 from nightmill.tasks.borrowing.records import Columns
 
-CALL_NUMBER = (
-    "call(n|#|$)|shelfmark|classmark|dewey|ddc|clc|索[书書取引]|分[类類][号號]|청구|分类法"
-)
-_CLASS = "class|series|categor|subject|[类類]|분류"
-_LOAN_DATE = "loan|borrow|checkout|checkedout|issue|lend|借"
-_OTHER_DATE = "return|due|checkin|publi|birth|renew|[还還续續]|到期|出版|반납"
-_COUNT = (
-    r"(total|numberof|no\.?of|n)?(loans?|counts?|value|checkouts|issues|circulation|quantity|qty)"
-    r"(count)?|total|n|(借[阅閱出书]|外借|流通)?(总?[数數]?量|[册冊次][数數]|[册冊]次|人次)|대출건수"
-)
-# Wider than roles.is_named_as_code, which misses barcode, patronid and 学号: none is a count.
-_NO_COUNT = "id$|code|[号號码碼]$"
-_YEAR, _MONTH = "year|年[份度]?", "month|月份?"
-_CHINESE = ("一", "二", "三", "四", "五", "六", "七", "八", "九", "十", "十一", "十二")
-_MONTH_NAMES = {
-    spelling: number
-    for number, (name, chinese) in enumerate(zip(calendar.month_name[1:], _CHINESE, strict=True))
-    for spelling in (
-        *(name.lower()[:letters] for letters in (3, 4, 9)),
-        *(
-            f"{digits}{unit}"
-            for digits in (number + 1, f"{number + 1:02d}", chinese)
-            for unit in ("", "月", "月份", "월")
-        ),
-    )
-}
+
+def unclaimed(sheet: Sheet, given: Columns) -> list[str]:
+    """The columns that no option names, and that are no remarks."""
+    names = (given.series, given.date, given.count, given.year, *given.ignore)
+    claimed = [sheet.column(name) for name in names if name]
+    return unnamed([name for name in sheet.columns if name not in claimed], headers.REMARKS, True)
 
 
-def month_of_year(text: str) -> int | None:
-    """From 0."""
-    return _MONTH_NAMES.get(cells.name_key(text).rstrip("."))
-
-
-def month_columns(names: Sequence[str]) -> dict[str, int]:
-    """Each month's number or, where the header has no year, a number below 12 + 12."""
-    dated = {}
-    for name in names:
-        is_year = re.fullmatch(r"\d{4}年?", name)
-        if not is_year and (found := dates.readings(re.sub("份$", "", name))):
-            firsts = [date for date in found.values() if date.day == 1] or list(found.values())
-            dated[name] = firsts[0].year * 12 + firsts[0].month - 1
-    bare = {name: month for name in names if (month := month_of_year(name)) is not None}
-    if len(dated) >= len(bare):
-        return dated
-    # September to August runs into the next year.
-    first, in_order = next(iter(bare.values())), list(bare.values())
-    rotated = [month + 12 * (month < first) for month in in_order]
-    return dict(zip(bare, rotated, strict=True)) if rotated == sorted(rotated) else bare
-
-
-def _named(names: Sequence[str], pattern: str, whole: bool = False) -> list[str]:
-    match = re.fullmatch if whole else re.search
-    return [name for name in names if match(pattern, re.sub(r"\(.*\)$", "", cells.name_key(name)))]
-
-
-def _unnamed(names: Sequence[str], pattern: str) -> list[str]:
-    return [name for name in names if not _named([name], pattern)]
+def sample(sheet: Sheet) -> Sheet:
+    """Enough rows to tell what a column is."""
+    return sheet.take(np.arange(0, len(sheet), len(sheet) // 500 + 1))
 
 
 def _only(sheet: Sheet, found: Sequence[str], what: str, option: str) -> str | None:
@@ -79,8 +34,8 @@ def _only(sheet: Sheet, found: Sequence[str], what: str, option: str) -> str | N
 
 def _series(sheet: Sheet, names: Sequence[str], is_wide: bool) -> str | None:
     names = [name for name in names if sheet.role(name) != "empty"]
-    named = _named(names, CALL_NUMBER) or _named(names, _CLASS)
-    if of_books := _unnamed(named, "读者|讀者|reader|patron|user"):
+    likely = named(names, headers.CALL_NUMBER) or named(names, headers.CLASS)
+    if of_books := unnamed(likely, headers.READER):
         return of_books[0]
     words = [name for name in names if sheet.role(name) != "number"]
     if is_wide:
@@ -90,11 +45,19 @@ def _series(sheet: Sheet, names: Sequence[str], is_wide: bool) -> str | None:
     return _only(sheet, names, "the class or call number", "--series")
 
 
+def _holds_months(sheet: Sheet, name: str) -> bool:
+    """Months without their years, but for a few totals or slips."""
+    typed = [
+        cell for cell in sample(sheet).distinct(name)[1] if cell and not headers.is_total(cell)
+    ]
+    return sum(headers.month_of_year(cell) is not None for cell in typed) > len(typed) / 2
+
+
 def _date(sheet: Sheet, names: Sequence[str]) -> str:
     dated = [name for name in names if sheet.role(name) == "date"]
-    dated = dated or _named(names, "date|month|period|日期|时间|月|일자")
-    dated = _unnamed(dated, _OTHER_DATE) or dated
-    found = _only(sheet, _named(dated, _LOAN_DATE) or dated, "the loan's date", "--date")
+    dated = dated or named(names, "date|month|period|日期|时间|月|일자")
+    dated = unnamed(dated, headers.NOT_THE_LOAN) or dated
+    found = _only(sheet, named(dated, headers.LOAN) or dated, "the loan's date", "--date")
     if found is None:
         raise DataError(
             f"{sheet.origin.files[0]} has no column of dates and no columns named for months. "
@@ -103,48 +66,115 @@ def _date(sheet: Sheet, names: Sequence[str]) -> str:
     return found
 
 
+def _with_dates(sheet: Sheet, given: Columns, free: list[str]) -> Columns:
+    """One column of dates, or else a year, a month and perhaps a day."""
+    year, date = given.year, given.date
+    if year and not date:
+        months = [name for name in named(free, headers.MONTH, True) if _holds_months(sheet, name)]
+        date = _only(sheet, months, "the loan's month", "--date")
+    date = date or _date(sheet, free)
+    if not _holds_months(sheet, date):
+        return replace(given, date=date, year=None)
+    if not year:
+        raise DataError(
+            f"{sheet.origin.files[0]}: '{date}' has months without their years. Name the column "
+            f"of calendar years with --year; the columns are {', '.join(sheet.columns[:12])}."
+        )
+    for name in named(free, headers.DAY, True):
+        days = sheet.uncounted().numbers(name, strict=False)
+        days = days[~np.isnan(days)]
+        # A month's opening days are never so few, and a loan's length can be more.
+        is_day = len(days) and 1 <= days.min() <= 7 and days.max() <= 31
+        if is_day and _distinct(sheet, [year, date, name]) > _distinct(sheet, [year, date]):
+            return replace(given, date=date, day=name)
+    return replace(given, date=date)
+
+
+def _class_columns(sheet: Sheet, when: list[str], free: list[str]) -> list[str]:
+    """In a table with one row a date and nothing but counts, each column is a class."""
+    numbers = [name for name in free if sheet.role(name) == "number"]
+    classes = [name for name in numbers if not headers.is_total(name)]
+    classes = unnamed(classes, "ytd|(open(ing)?|working)?days|(开馆)?天数", True)
+    words = [name for name in free if sheet.role(name) in ("category", "text")]
+    longer = [name for name in classes if len(name) > 1]  # N is a class, as well as a count
+    is_measures = named(longer, headers.COUNT, True) or named(classes, headers.OTHER_MEASURE)
+    if len(classes) < 2 or is_measures or _distinct(sheet, words) > 1:
+        return []
+    return classes if _distinct(sheet, when) == len(sheet) else []
+
+
+def _count(sheet: Sheet, found: Columns, when: list[str], free: list[str]) -> str | None:
+    if likely := named(free, headers.COUNT, whole=True):
+        return _only(sheet, likely, "the number of loans", "--count")
+    others = unnamed(free, f"{headers.CALL_NUMBER}|{headers.CLASS}|{headers.NO_COUNT}")
+    if not (numbers := [name for name in others if sheet.role(name) == "number"]):
+        return None
+    labels = [name for name in unclaimed(sheet, found) if name not in (*when, *numbers)]
+    labels += [found.series] if found.series else []
+    is_monthly = not found.day if found.year else _is_monthly(sheet.distinct(when[0])[1])
+    if is_monthly or _is_tally(sheet, when, labels):
+        return _only(sheet, numbers, "the number of loans", "--count")
+    if doubtful := [name for name in numbers if _could_count(sheet, name)]:
+        raise DataError(
+            f"{sheet.origin.files[0]}: is '{doubtful[0]}' the number of loans in each row? If so, "
+            f"give --count {quoted(doubtful[0])}. If each row is one loan, give "
+            f"--ignore {' '.join(map(quoted, doubtful))}."
+        )
+    return None
+
+
+def quoted(text: str) -> str:
+    """As a user would put it on a command line."""
+    return text if text.replace("_", "").replace("=", "").isalnum() else f'"{text}"'
+
+
+def _could_count(sheet: Sheet, name: str) -> bool:
+    """Whole numbers that vary, and that are too small for years or codes."""
+    values = sheet.uncounted().numbers(name, strict=False)
+    values = values[~np.isnan(values)]
+    is_whole = len(values) and (values >= 0).all() and (values % 1 == 0).all()
+    return bool(is_whole and np.ptp(values) and np.median(values) < 1000)
+
+
 def find(sheet: Sheet, given: Columns, months: Sequence[str]) -> Columns:
     """`months` are the month columns of a wide table, and empty for any other."""
-    series, date, count = (
-        sheet.column(name) if name else None for name in (given.series, given.date, given.count)
+    series, date, count, year = (
+        sheet.column(name) if name else None
+        for name in (given.series, given.date, given.count, given.year)
     )
-    free = [name for name in sheet.columns if name not in (series, date, count, *months)]
-    year = next(iter(_named(free, _YEAR, whole=True)), None)
-    free = [name for name in free if name != year]
+    free = [name for name in unclaimed(sheet, given) if name not in months]
+    years = named(free, headers.YEAR, whole=True)
+    # Beside loan_year, a plain `year` is the book's.
+    year = year or next(iter(named(years, headers.LOAN) or years), None)
+    free = [name for name in free if name not in years]
+    found = replace(given, series=series, date=date, count=count, year=year)
     if months:
-        return replace(given, series=series or _series(sheet, free, True), year=year)
-    if year and not date:
-        date = next(iter(_named(free, _MONTH, whole=True)), None)
-    date = date or _date(sheet, free)
-    typed = [cell for cell in sheet.distinct(date)[1] if cell]
-    year = year if all(month_of_year(cell) is not None for cell in typed) else None
-    free = [name for name in _unnamed(free, _OTHER_DATE) if name != date]
-    if not count:
-        numbers = _named(free, _COUNT, whole=True)
-        if not numbers:
-            others = _unnamed(free, f"{CALL_NUMBER}|{_CLASS}|{_NO_COUNT}")
-            numbers = [name for name in others if sheet.role(name) == "number"]
-            labels = [name for name in sheet.columns if name not in (date, *numbers)]
-            if numbers and not (year or _is_monthly(typed) or _is_tally(sheet, date, labels)):
-                numbers = []
-        count = _only(sheet, numbers, "the number of loans", "--count")
+        return replace(found, series=series or _series(sheet, free, True))
+    found = _with_dates(sheet, found, free)
+    when = [name for name in (found.date, found.year, found.day) if name]
+    parts = named(free, f"{headers.MONTH}|{headers.DAY}", True)
+    free = [name for name in free if name not in (*when, *parts)]
+    if not (series or count) and (classes := _class_columns(sheet, when, free)):
+        return replace(found, classes=classes)
+    free = unnamed(free, headers.NOT_THE_LOAN)
+    count = count or _count(sheet, found, when, free)
     series = series or _series(sheet, [name for name in free if name != count], False)
-    return replace(given, series=series, date=date, count=count, year=year)
+    return replace(found, series=series, count=count)
 
 
-def _is_tally(sheet: Sheet, date: str, labels: Sequence[str]) -> bool:
+def _distinct(sheet: Sheet, names: Sequence[str]) -> int:
+    return len(sheet.cells.group_by(names, use_threads=False).aggregate([])) if names else 1
+
+
+def _is_tally(sheet: Sheet, when: list[str], labels: list[str]) -> bool:
     """Whether most dates have one row for each label, as counts do and loan records do not."""
-
-    def distinct(names: Sequence[str]) -> int:
-        return len(sheet.cells.group_by(names, use_threads=False).aggregate([])) if names else 1
-
-    is_dense = len(sheet) > distinct([date]) * distinct(labels) / 2
-    return is_dense and distinct([date, *labels]) == len(sheet)
+    is_dense = len(sheet) > _distinct(sheet, when) * _distinct(sheet, labels) / 2
+    return is_dense and _distinct(sheet, [*when, *labels]) == len(sheet)
 
 
 def _is_monthly(typed: Sequence[str]) -> bool:
     """Whether no month has two dates."""
-    found = [dates.readings(cell) for cell in typed[:400]]
+    found = [dates.readings(cell) for cell in typed[:400] if cell]
     for order in {order for one in found for order in one}:
         days = [one[order] for one in found if order in one]
         if len({(date.year, date.month) for date in days}) == len(days) > len(found) / 2:

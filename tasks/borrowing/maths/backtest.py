@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nightmill.tasks.borrowing.maths.methods import totals
+from nightmill.tasks.borrowing.maths import leaning
+from nightmill.tasks.borrowing.maths.methods import blended, totals
 from nightmill.tasks.borrowing.maths.periods import Timeline
-from nightmill.tasks.borrowing.maths.seasons import Array, ratio
+from nightmill.tasks.borrowing.maths.seasons import Array, ratio, usable
 
 COVERAGE = 0.8
-# Where backtests are few, the interval leans on a normal error a little wider than the past's.
-_USUAL_WIDTH = 1.8
-_USUAL_WIDTH_WEIGHT = 10
+# Where backtests are short, the interval leans on the width that most sets needed. Months count,
+# and not cells, since the classes of one library err together.
+_USUAL_WIDTH = 1.3
+_MONTHS_FOR_HALF_TRUST = 12
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,13 @@ class Backtests:
             {model: ratio(sums.sum(), loans.sum()) for model, sums in missed.items()},
         )
 
-    def width(self, model: str) -> float:
+    def width(self, model: str, months_tested: int) -> float:
         """The multiple of a class's spread that held 80% of the model's errors in logs."""
         forecast = self.forecasts[model]
         missed = ratio(np.abs(np.log1p(forecast) - np.log1p(self.actual)), self.spread)
         missed = missed[~np.isnan(missed) & (self.actual + forecast > 0)]
-        found = np.quantile(missed, COVERAGE) if len(missed) else 0
-        trust = len(missed) / (len(missed) + _USUAL_WIDTH_WEIGHT)
+        found = np.quantile(missed, COVERAGE) if len(missed) else _USUAL_WIDTH
+        trust = months_tested / (months_tested + _MONTHS_FOR_HALF_TRUST)
         return float(trust * found + (1 - trust) * _USUAL_WIDTH)
 
 
@@ -94,8 +96,18 @@ class Outlook:
         earlier: Mapping[int, dict[str, Array]],
         horizon: int,
     ) -> None:
+        every = {timeline.known: latest, **earlier}
+        # No model can foresee a closure, so its months judge neither a member nor a width.
+        while_open = {known: usable(loans[:, :known], timeline.calendar.year) for known in every}
+        weights = {known: leaning.weights(while_open[known], every, known) for known in every}
+        latest = blended(latest, weights[timeline.known], timeline)
         self.loans, self.timeline, self.latest = loans, timeline, latest
-        runs = [(timeline.from_origin(known), found) for known, found in earlier.items()]
+        self.weights = weights[timeline.known]
+        runs = [
+            (then, blended(earlier[then.known], weights[then.known], then))
+            for then in map(timeline.from_origin, earlier)
+        ]
+        tested = timeline.known - min(earlier, default=timeline.known)
         self.by_month, self.by_semester = (_backtests(loans, runs, by) for by in (False, True))
         spans = list(timeline.coming_semesters.values())
         self.next_semester = int(spans[0].start < timeline.known)  # the first that has not begun
@@ -104,15 +116,14 @@ class Outlook:
         months = timeline.labels[timeline.known :][:horizon]
         so_far = totals(np.nan_to_num(loans), spans[: len(semesters)])
 
-        def band(model: str, periods: list[str], tests: Backtests, suffix: str = "") -> Band:
+        def band(model: str, periods: list[str], suffix: str = "") -> Band:
+            tests = _backtests(while_open[timeline.known], runs, by_semester=bool(suffix))
             point, spread = (latest[name + suffix][:, : len(periods)] for name in (model, "spread"))
-            logs, reach = np.log1p(point), np.minimum(tests.width(model) * spread, 3)
+            logs, reach = np.log1p(point), np.minimum(tests.width(model, tested) * spread, 3)
             certain = so_far if suffix else 0  # the loans already made
             low = np.clip(np.expm1(logs - reach), certain, point)
             return Band(model, periods, point, low, np.maximum(np.expm1(logs + reach), point))
 
-        self.months = [band(model, months, self.by_month) for model in ("best", "bp")]
-        self.semesters = [
-            band(m, semesters, self.by_semester, " semesters") for m in ("best", "gm11")
-        ]
+        self.months = [band(model, months) for model in ("best", "bp")]
+        self.semesters = [band(m, semesters, " semesters") for m in ("best", "gm11")]
         self.demand = self.semesters[0].loans[:, self.next_semester]

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nightmill.tasks.borrowing.maths.seasons import Array, ratio
+from nightmill.tasks.borrowing.maths.seasons import Array, ratio, trailing
 
 FEWEST_PERIODS = 4
+_SMOOTH_BY = 4  # where a constant series, whose ratios are 1, 1/2, 1/3…, passes
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Grey:
     forecast: Array
     smoothness: Array
     is_non_negative: Array
+    quasi_smooth_from: Array  # the least k from which smoothness stays under 0.5, or NaN
     is_quasi_smooth: Array
     has_level_ratios: Array
     posterior_variance_ratio: Array
@@ -38,6 +40,7 @@ def gm11(series: Array, ahead: int) -> Grey:
     residuals, deviation = series - fitted, series.std(axis=1)
     distances = np.abs(residuals - residuals.mean(axis=1, keepdims=True))
     smoothness = ratio(series[:, 1:], accumulated[:, :-1])
+    lasting = trailing(smoothness < 0.5).sum(axis=1)
     levels, bound = ratio(series[:, :-1], series[:, 1:]), np.exp(2 / (periods + 1))
     return Grey(
         a=a,
@@ -46,8 +49,8 @@ def gm11(series: Array, ahead: int) -> Grey:
         forecast=np.maximum(curve[:, periods - 1 :], 0),
         smoothness=smoothness,
         is_non_negative=series.min(axis=1) >= 0,
-        is_quasi_smooth=(smoothness[:, 2:].max(axis=1) < 0.5)
-        & (np.diff(smoothness) < 0).all(axis=1),
+        quasi_smooth_from=np.where(lasting > 0, periods + 1 - lasting, np.nan),
+        is_quasi_smooth=periods + 1 - lasting <= _SMOOTH_BY,
         has_level_ratios=((levels > 1 / bound) & (levels < bound)).all(axis=1),
         posterior_variance_ratio=ratio(residuals.std(axis=1), deviation, 0),
         small_error_probability=(distances <= 0.6745 * deviation[:, None] + 1e-9).mean(axis=1),

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nightmill.tasks.borrowing.maths import grey, networks, seasons, smoothing
+from nightmill.tasks.borrowing.maths import grey, leaning, networks, seasons, smoothing
 from nightmill.tasks.borrowing.maths.periods import Timeline
 from nightmill.tasks.borrowing.maths.seasons import Adjusted, Array, ratio
 
@@ -20,6 +20,7 @@ GREY_FIGURES = (
     "has_level_ratios",
     "posterior_variance_ratio",
     "small_error_probability",
+    "quasi_smooth_from",
 )
 
 
@@ -28,22 +29,29 @@ def totals(values: Array, spans: Iterable[slice]) -> Array:
     return np.array(sums).reshape(len(sums), len(values)).T
 
 
-def best(data: Adjusted, ahead: int, updates: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Monthly forecasts, and which classes had enough history and loans for the networks."""
+def _members(
+    data: Adjusted, filled: Array, ahead: int, updates: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Forecasts as (class, month, member), and which classes had enough for the networks."""
     months, year = data.level.shape[1], data.season.shape[1]
     season = data.indices(months, months + ahead)
     smooth = (smoothing.theta(data, ahead) + smoothing.damped_holt(data, ahead)) / 2
     size = smoothing.profile_level(data)
-    forecast = np.where(size < _FEWEST_FOR_TREND, size, (size + smooth) / 2) * season
+    standard = np.where(size < _FEWEST_FOR_TREND, size, (size + smooth) / 2) * season
+    # `standard` stands in for a member that a class has too little for.
+    found = {name: standard.copy() for name in leaning.MEMBERS} | {"smoothing": smooth * season}
     is_rich = (data.known.sum(axis=1) > 2 * year) & (size[:, 0] >= _FEWEST_FOR_NETWORKS)
     if is_rich.any():
         rich = data.take(is_rich)
         # Long histories do better when the network finds the season, short ones when it is given.
         views = [networks.shared(rich, ahead, updates, sees, rng) for sees in (True, False)]
-        levels = (smooth[is_rich], networks.own(rich, ahead, rng))
-        members = [np.mean(views, axis=0), *(level * season[is_rich] for level in levels)]
-        forecast[is_rich] = np.median(members, axis=0)
-    return forecast, is_rich
+        found["shared_networks"][is_rich] = np.mean(views, axis=0)
+        found["own_network"][is_rich] = networks.own(rich, ahead, rng) * season[is_rich]
+        parts = [found[name][is_rich] for name in ("smoothing", "shared_networks", "own_network")]
+        found["standard"][is_rich] = np.median(parts, axis=0)
+    if months >= year:
+        found["last_year"] = filled[:, -year:][:, np.arange(ahead) % year]
+    return np.stack([found[name] for name in leaning.MEMBERS], axis=2), is_rich
 
 
 def spread(data: Adjusted, ahead: int) -> Array:
@@ -60,7 +68,7 @@ def spread(data: Adjusted, ahead: int) -> Array:
     years = np.maximum(seen[:, -1] / year, 2)
     logs, level = (np.sqrt(years / (years - 1))[:, None] * part for part in (logs, level))
     counting_noise = 1 / np.sqrt(1 + data.level[:, -year:].mean(axis=1))
-    first_guess = 0.05 + counting_noise + np.abs(data.season - 1).mean(axis=1) / 2
+    first_guess = 0.1 + counting_noise + np.abs(data.season - 1).mean(axis=1) / 2
     spreads: list[Array] = []
     for step in range(1, ahead + 1):
         used = weights[:, step:] * data.known[:, :-step]
@@ -96,18 +104,12 @@ def forecast_all(loans: Array, timeline: Timeline, updates: int, seed: int) -> d
     filled = np.where(data.known, usable, data.level * data.indices(0, known))
     rng = np.random.default_rng(seed)
     found: dict[str, Array] = {"spread": spread(data, ahead)}
-    found["best"], found["has_networks"] = best(data, ahead, updates, rng)
+    found["members"], found["has_networks"] = _members(data, filled, ahead, updates, rng)
     found["bp"], found["epochs"] = networks.bp(usable, ahead, rng)
     last_year = np.pad(seen, ((0, 0), (year, 0)), constant_values=np.nan)[:, -year:]
     found["seasonal_naive"] = last_year[:, np.arange(ahead) % year]
-    so_far = np.where(np.isnan(seen), filled, seen)
-    so_far[np.cumsum(~np.isnan(seen), axis=1) == 0] = 0
-    coming = timeline.coming_semesters.values()
-    for model in ("best", "bp", "seasonal_naive"):
-        found[f"{model} semesters"] = totals(np.hstack([so_far, found[model]]), coming)
-    # Months that have passed add no doubt to their semester.
-    doubt = totals(np.pad(found["spread"] * (found["best"] + 1), ((0, 0), (known, 0))), coming)
-    found["spread semesters"] = ratio(doubt, found["best semesters"] + 1)
+    found["so_far"] = np.where(np.isnan(seen), filled, seen)
+    found["so_far"][np.cumsum(~np.isnan(seen), axis=1) == 0] = 0
     found["grey"], found["gm11 semesters"] = np.hsplit(
         _grey(filled, data.age, timeline), [len(GREY_FIGURES)]
     )
@@ -115,3 +117,15 @@ def forecast_all(loans: Array, timeline: Timeline, updates: int, seed: int) -> d
     for name, part in found.items():
         whole[name][present] = part
     return whole
+
+
+def blended(found: dict[str, Array], weights: Array, timeline: Timeline) -> dict[str, Array]:
+    """Adds `best` under these weights of its members, and the monthly models' semesters."""
+    found = found | {"best": found["members"] @ weights}
+    coming = timeline.coming_semesters.values()
+    for model in ("best", "bp", "seasonal_naive"):
+        found[f"{model} semesters"] = totals(np.hstack([found["so_far"], found[model]]), coming)
+    # Months that have passed add no doubt to their semester.
+    doubt = np.pad(found["spread"] * (found["best"] + 1), ((0, 0), (timeline.known, 0)))
+    found["spread semesters"] = ratio(totals(doubt, coming), found["best semesters"] + 1)
+    return found

@@ -23,6 +23,7 @@ def read_history(data: Table, columns: Columns, calendar: Calendar, horizon: int
     sheets = [read_loans(read(table), columns) for table in (files if is_wide else [data])]
     now = this_job().as_of
     panel = assemble(sheets, calendar, now.year * 12 + now.month - 1)
+    labels = {code: label for sheet in sheets for code, label in sheet.labels.items()}
     classes, known = panel.loans.shape
     timeline = Timeline(calendar, panel.first, known).reaching(horizon)
     shards = -(-classes // _CLASSES_PER_SHARD)
@@ -31,7 +32,7 @@ def read_history(data: Table, columns: Columns, calendar: Calendar, horizon: int
     starts = [span.start for span in timeline.past_semesters.values() if span.start >= earliest]
     return History(
         loans=artifacts().put_arrays({"loans": panel.loans}),
-        names=artifacts().put_json(panel.names),
+        names=artifacts().put_json([(name, labels.get(name, name)) for name in panel.names]),
         timeline=timeline,
         origins=starts[::-1][:_BACKTESTS],
         shards=shards,

@@ -8,11 +8,12 @@ import pandas as pd
 
 from nightmill import Artifact, Report, artifacts, earlier_outputs, read_output, step
 from nightmill.tasks.borrowing import reports
-from nightmill.tasks.borrowing.maths import grey, seasons
+from nightmill.tasks.borrowing.maths import grey, leaning, seasons
 from nightmill.tasks.borrowing.maths.backtest import Band, Outlook
 from nightmill.tasks.borrowing.maths.methods import GREY_FIGURES
 from nightmill.tasks.borrowing.maths.seasons import Array, ratio
 from nightmill.tasks.borrowing.records import (
+    UNCLASSIFIED,
     BacktestErrors,
     ClassResult,
     EarlierRun,
@@ -30,7 +31,8 @@ def summarise(
 ) -> tuple[ForecastResult, Artifact, Report]:
     """`runs` has the shards of the forecast itself, then those of each backtest."""
     store, timeline = artifacts(), history.timeline
-    loans, names = store.get_arrays(history.loans)["loans"], store.get_json(history.names)
+    loans, subjects = store.get_arrays(history.loans)["loans"], dict(store.get_json(history.names))
+    names = list(subjects)
     order = np.argsort(np.argsort(np.arange(len(names)) % history.shards, kind="stable"))
     found = []
     for run in runs:
@@ -41,10 +43,12 @@ def summarise(
     labels, by_semester = timeline.labels, outlook.by_semester
     outputs = earlier_outputs("borrowing_forecasts")[:_EARLIER_RUNS]
     scored = [_scored(output.job_id, names, outlook) for output in outputs]
+    semester = outlook.semesters[0].periods[outlook.next_semester]
+    unclassified = np.nansum(loans[np.array(names) == UNCLASSIFIED])
     result = ForecastResult(
         first_month=labels[0],
         last_month=labels[timeline.known - 1],
-        next_semester=outlook.semesters[0].periods[outlook.next_semester],
+        next_semester=semester,
         next_semester_loans=_figure(outlook.demand.sum()),
         backtest=BacktestErrors(
             [labels[known] for known in sorted(history.origins)],
@@ -53,9 +57,12 @@ def summarise(
             {str(ahead): _figures(by_semester.errors(ahead)[1]) for ahead in (1, 2, 3)},
         ),
         earlier_runs=list(filter(None, scored)),
-        classes=_classes(names, outlook),
+        classes=_classes(subjects, outlook),
         skipped=history.skipped,
-        notes=history.notes,
+        notes=[*_closure(outlook), *history.notes],
+        next_semester_months=labels[timeline.coming_semesters[semester]],
+        unclassified_share=round(float(ratio(unclassified, np.nansum(loans), 0)), 6),
+        weights=dict(zip(leaning.MEMBERS, outlook.weights.round(4).tolist(), strict=True)),
     )
     rows = _rows(names, [*outlook.months, *outlook.semesters])
     return result, store.put_frame(rows), reports.forecast(result, outlook)
@@ -106,6 +113,17 @@ def _scored(job_id: str, names: list[str], outlook: Outlook) -> EarlierRun | Non
     )
 
 
+def _closure(outlook: Outlook) -> list[str]:
+    """A note, where the library as a whole has shut and not reopened."""
+    timeline, total = outlook.timeline, np.nansum(outlook.loans, axis=0, keepdims=True)
+    if not (months := int(seasons.closures(total, timeline.calendar.year)[1].sum())):
+        return []
+    return [
+        f"Loans have all but stopped since {timeline.labels[timeline.known - months]}, and the "
+        "forecast takes that to last. To plan for a reopening, leave those months out."
+    ]
+
+
 def _remarks(outlook: Outlook) -> list[list[str]]:
     loans, timeline = outlook.loans, outlook.timeline
     shut, lasting = seasons.closures(loans, timeline.calendar.year)
@@ -120,7 +138,7 @@ def _remarks(outlook: Outlook) -> list[list[str]]:
         if 0 < age[at] < timeline.calendar.year:
             said.append(f"New; months of history: {age[at]}.")
         if not outlook.latest["has_networks"][at]:
-            said.append("Few months or few loans: best follows the monthly profile.")
+            said.append("Few months or few loans: best uses no networks.")
         if np.isnan(outlook.latest["grey"][at, 0]):
             said.append(f"No gm11: it needs {grey.FEWEST_PERIODS} whole semesters.")
     return remarks
@@ -129,14 +147,16 @@ def _remarks(outlook: Outlook) -> list[list[str]]:
 def _grey_checks(figures: Array) -> dict[str, bool | float | None] | None:
     if np.isnan(figures[0]):
         return None
-    return {
-        name: bool(value) if name.startswith(("is_", "has_")) else _figure(value)
-        for name, value in zip(GREY_FIGURES, figures, strict=True)
+    checks = {name: _figure(value) for name, value in zip(GREY_FIGURES, figures, strict=True)}
+    return checks | {
+        name: bool(checks[name]) for name in checks if name.startswith(("is_", "has_"))
     }
 
 
-def _classes(names: list[str], outlook: Outlook) -> list[ClassResult]:
-    shares = ratio(outlook.demand, outlook.demand.sum())
+def _classes(subjects: dict[str, str], outlook: Outlook) -> list[ClassResult]:
+    names = list(subjects)
+    classified = np.where(np.array(names) == UNCLASSIFIED, 0, outlook.demand)
+    shares = ratio(classified, classified.sum())
     errors = {"month": outlook.by_month.errors()[0], "semester": outlook.by_semester.errors()[0]}
     return [
         ClassResult(
@@ -147,6 +167,7 @@ def _classes(names: list[str], outlook: Outlook) -> list[ClassResult]:
             bp_epochs=int(outlook.latest["epochs"][at]),
             gm11=_grey_checks(outlook.latest["grey"][at]),
             remarks=remarks,
+            label=subjects[name],
         )
         for at, (name, remarks) in enumerate(zip(names, _remarks(outlook), strict=True))
     ]
