@@ -201,6 +201,8 @@ def test_best_leans_on_the_member_that_was_right_and_only_on_months_already_past
     latest = {known: runs[known] for known in (12, 30)}
     assert leaning.weights(loans, runs, 12).tolist() == [1, 0, 0, 0, 0]
     assert leaning.weights(loans, latest, 30) == pytest.approx([0.25, 0, 0, 0, 0.75])
+    turned = {12: runs[12] | {"members": np.roll(members, 2, axis=2)}, 30: runs[30]}
+    assert leaning.weights(loans, turned, 30) == pytest.approx([8 / 11, 3 / 11, 0, 0, 0])
     loans[:, 18:] *= 9
     assert leaning.weights(loans, runs, 18) == pytest.approx([0.5, 0, 0, 0, 0.5])
 

@@ -10,9 +10,10 @@ from nightmill.tasks.borrowing.maths.seasons import Array
 # `standard` has all the weight until backtests show better. The next three are parts of it.
 MEMBERS = ("standard", "smoothing", "shared_networks", "own_network", "last_year")
 # Both were chosen on the earlier months of five sets, cut to histories from 9 months up. A part's
-# lead in backtests seldom lasted; that of last year's figures, which err in other ways, did.
+# lead in backtests seldom lasted, so it must be large. Last year's figures, which err in other
+# ways, kept theirs.
 _MONTHS_FOR_HALF_TRUST = np.array([48, 48, 48, 6])
-_GAIN_TO_SHOW = np.array([0.05, 0.05, 0.05, 0])  # as a share of the error, for the whole weight
+_GAIN_TO_SHOW = np.array([0.3, 0.3, 0.3, 0])  # as a share of the error, for the whole weight
 _FIFTHS = [parts for parts in product(range(6), repeat=len(MEMBERS) - 1) if sum(parts) <= 5]
 _BLENDS = np.array([(5 - sum(parts), *parts) for parts in _FIFTHS]) / 5  # `standard` alone first
 
