@@ -7,7 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +80,19 @@ def train_and_match(name: str, train: pd.DataFrame, test: pd.DataFrame, labels: 
     return speed(measure, ours, f"scikit-learn script (micro-F1 {their_f1:.3f})", peer, 2)
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """HiGHS prints from C, past sys.stdout."""
+    kept = os.dup(1)
+    with open(os.devnull, "w") as nowhere, warnings.catch_warnings(action="ignore"):
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(kept, 1)
+            os.close(kept)
+
+
 def settling() -> Row:
     card = demo.rate_card(400)
     bids, card = demo.bids(card, 25), card.set_index("slot")
@@ -87,7 +100,7 @@ def settling() -> Row:
     own = card[["price_5s", "capacity_s"]].set_axis(["reserve", "capacity"], axis=1)
     book = bids.join(own, on="slot").assign(weight=1.0, budget=np.nan)
     theirs = book.assign(floor=book["reserve"] * book["seconds"] / 5), card["capacity_s"]
-    with warnings.catch_warnings(action="ignore"):
+    with silenced():
         revenue = sum(award[-1] for award in ads_script.settle(*theirs))
         peer = best_time(lambda: ads_script.settle(*theirs))
     assert np.isclose(settled(book)["price"].sum(), revenue, rtol=1e-6)
