@@ -75,7 +75,7 @@ def parse(
     shared = parser.add_argument_group("options of every job")
     for name, field in fields.items():
         kinds = parameters.alternatives(field)
-        how: dict[str, Any] = {"metavar": "FILE" if name in inputs else _placeholder(name, kinds)}
+        how: dict[str, Any] = {"metavar": _placeholder(name, kinds, name in inputs)}
         if kinds == (bool,):
             how = {
                 "action": argparse.BooleanOptionalAction
@@ -100,7 +100,9 @@ def parse(
     return values | {name: values[name][0] for name in inputs if len(values.get(name, ())) == 1}
 
 
-def _placeholder(name: str, kinds: tuple[Any, ...]) -> str:
+def _placeholder(name: str, kinds: tuple[Any, ...], is_input: bool) -> str:
+    if is_input:
+        return "X|FILE" if float in kinds else "FILE"
     if get_origin(kinds[0]) is Literal:
         return "|".join(map(str, get_args(kinds[0])))
     return {int: "N", float: "X"}.get(kinds[0], name.upper())

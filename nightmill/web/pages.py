@@ -151,6 +151,7 @@ def _control(name: str, field: FieldInfo, is_input: bool) -> dict[str, Any]:
         "name": name,
         "control": control,
         "choices": choices,
+        "takes_figure": float in kinds,
         "help": field.description or "",
         "required": field.is_required(),
         "default": None if field.is_required() else field.default,

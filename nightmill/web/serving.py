@@ -52,7 +52,11 @@ class _Served(LoadedModel):
         answers = [dict(zip(scores, values, strict=True)) for values in zip(*listed, strict=True)]
         if not (listed_as := scoring_of(self.model.family).listed_as):
             return answers
-        return [{listed_as: answers[at : at + each]} for at in range(0, len(answers), each)]
+        warnings = [answer.pop("warning") for answer in answers]
+        return [
+            {listed_as: answers[at : at + each], "warning": max(warnings[at : at + each], key=len)}
+            for at in range(0, len(answers), each)
+        ]
 
     def _cells(self, number: int, record: Record, columns: list[str]) -> list[str]:
         for by, look_up, names in self._look_ups:

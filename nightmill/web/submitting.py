@@ -91,7 +91,13 @@ def _submit(client: Client, kind: str, given: Mapping[str, Any]) -> Handle:
 def checked(client: Client, kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
     values = {name.replace("-", "_"): value for name, value in given.items()}
     job = catalogue.find_job(client.store.settings, kind)
-    _refuse_paths(values, parameters.file_options(job), "join" not in parameters.inputs_of(job))
+    fields = parameters.all_fields(job)
+    files = [
+        n
+        for n in parameters.file_options(job)
+        if not parameters.is_figure(fields[n], values.get(n))
+    ]
+    _refuse_paths(values, files, "join" not in parameters.inputs_of(job))
     return values
 
 

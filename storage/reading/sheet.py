@@ -38,6 +38,7 @@ class Origin:
     decimals: list[str | None] = field(default_factory=list)  # by file
     shaping: Shaping = field(default_factory=Shaping)
     habits: Habits = field(default_factory=Habits)
+    looked_up: list[str] = field(default_factory=list)  # the columns that `--join` added
 
 
 @dataclass(frozen=True)
@@ -286,9 +287,11 @@ def look_up(artifacts: Artifacts, join: Join) -> shaping.LookUp:
 def _shaped(artifacts: Artifacts, table: Table, pieces: Iterator[Sheet]) -> Iterator[Sheet]:
     look_ups = [(join, look_up(artifacts, join)) for join in table.shaping.joins]
     for at, sheet in enumerate(pieces):
+        width = len(sheet.columns)
         for join, found in look_ups:
             sheet = replace(sheet, cells=found.added_to(sheet, join.by))
         if not at:
+            sheet.origin.looked_up = sheet.columns[width:]
             amounts.note_zones(sheet)
         if table.shaping.where and len(sheet):
             sheet = sheet.drop(~sheet.matching(table.shaping.where), FILTERED)

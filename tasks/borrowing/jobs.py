@@ -24,9 +24,9 @@ def _calendar(closed: Sequence[int], starts: Sequence[int]) -> Calendar:
 
 def _check(params: Any) -> None:
     _calendar(params.closed_month, params.semester_start)
-    if params.book_price and params.book_prices:
-        raise DataError("Give only one of --book-price and --book-prices.")
-    if (params.book_price or params.book_prices) and not params.budget:
+    if isinstance(params.book_price, float) and params.book_price < 0.01:
+        raise DataError("--book-price must be at least 0.01.")
+    if params.book_price and not params.budget:
         raise DataError("A book's price is for the purchase plan. Give --budget too.")
 
 
@@ -44,13 +44,12 @@ async def forecast(
     scheme: Annotated[Scheme, about("How call numbers group; none keeps them as typed")] = "auto",
     depth: Annotated[int, about("Levels of the call number that make a class", ge=1, le=6)] = 1,
     budget: Annotated[float | None, about("Money to divide by class", ge=0.01, le=1e12)] = None,
-    book_price: Annotated[float | None, about("What a book costs", ge=0.01, le=1e12)] = None,
-    book_prices: Annotated[Table | None, about("What a book costs, by class")] = None,
+    book_price: Annotated[float | Table | None, about("One figure, or a table by class")] = None,
     seed: Seed = 0,
 ) -> Outcome:
     """Forecast a library's loans for each class of books, and plan its purchases."""
     from nightmill.tasks.borrowing import flows
 
     columns = Columns(series, date, count, scheme, depth, year, ignore)
-    calendar, price = _calendar(closed_month, semester_start), book_price or book_prices
-    return await flows.forecast(data, columns, calendar, horizon, budget, price, seed)
+    calendar = _calendar(closed_month, semester_start)
+    return await flows.forecast(data, columns, calendar, horizon, budget, book_price, seed)

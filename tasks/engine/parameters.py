@@ -1,6 +1,7 @@
 """A flow's signature as parameters: one source for CLI options, API schema and web form."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -143,6 +144,12 @@ def inputs_of(job: AnyJob) -> dict[str, type]:
     """The parameters that are a `Table` or a `File`."""
     fields = model_of(job).model_fields.items()
     return {name: kind for name, f in fields for kind in alternatives(f) if kind in (Table, File)}
+
+
+def is_figure(field: FieldInfo, value: Any) -> bool:
+    """For a parameter such as `float | Table`: whether it has been given the number."""
+    is_number = isinstance(value, str | int | float) and re.fullmatch(r"-?[\d.]+", str(value))
+    return bool(is_number) and float in alternatives(field)
 
 
 def main_table(job: AnyJob) -> str | None:

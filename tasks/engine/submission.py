@@ -75,7 +75,7 @@ def prepare(
     when = when or datetime.now().astimezone()
     binds = time_values(when)
     for name, input_type in parameters.inputs_of(job).items():
-        if values.get(name) is not None:
+        if values.get(name) is not None and not parameters.is_figure(own[name], values[name]):
             table = source.snapshot(store, values[name], tables.read_options(reading), binds)
             if input_type is File and len(table.files) != 1:
                 raise DataError(f"{parameters.option(name)} takes one file.")
@@ -130,7 +130,7 @@ def given_to(store: Store, job: StoredJob) -> dict[str, Any]:
     given: dict[str, Any] = {"name": job.name, "queue": job.queue, "priority": job.priority}
     own: dict[str, Any] = json.loads(job.params)
     for name, input_type in parameters.inputs_of(kind).items():
-        if own.get(name) is not None:
+        if isinstance(own.get(name), dict):
             own[name] = restored(input_type, own[name])
             if input_type is Table:
                 is_main = name == parameters.main_table(kind)

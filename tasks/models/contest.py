@@ -66,7 +66,7 @@ class HoldOut:
             if is_amount
             else sheet.each(target, lambda cell: spelling(cell) or None, object)
         )
-        self.columns = without_leaks(sheet, self._target, values, self.columns)
+        self.columns = without_leaks(sheet, {self._target: values}, self.columns)
         self._identity = [(name, sheet.role(name)) for name in identity or self.columns]
         self._hashes = record_hashes(sheet, self._identity)
         self._is_held = is_held_out(self._hashes)

@@ -13,6 +13,8 @@ from nightmill.tasks.engine.context import log
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Column = tuple[Codes, Floats | None]  # each row's group, -1 for a blank, and any amount
 
 _MOST_ROWS = 50_000
 _FEWEST = 30  # rows, or pairs of rows, that a finding rests on
@@ -30,38 +32,52 @@ _REMAINDERS = {
 
 
 def without_leaks(
-    sheet: Sheet, target: str, values: NDArray[np.generic], columns: Sequence[str]
+    sheet: Sheet, targets: Mapping[str, NDArray[np.generic]], columns: Sequence[str]
 ) -> list[str]:
     """The columns to learn from. The sheet's `reading` names the others, which `--keep` keeps.
 
-    `values` is the target as it will be learnt: numbers, or classes of any type.
+    Each target's values are as they will be learnt: numbers, or classes of any type.
     """
-    known = np.flatnonzero(pd.notna(values))
-    rows = np.sort(np.random.default_rng(0).permutation(known)[:_MOST_ROWS])
-    sample, values = sheet.uncounted().take(rows), values[rows]
-    read = {name: _read(sample, name) for name in columns}
-    classes, names = pd.factorize(values)
-    if len(names) <= _MOST_CLASSES or values.dtype.kind not in "fiu":
-        commonest = np.argsort(-np.bincount(classes))[:_MOST_CLASSES]
-        found = {name: _tells_class(*read[name], classes, commonest) for name in columns}
-    else:
-        found = dict(_tell_amount(read, values.astype(float)))
-    insisted = set(map(sheet.find, sheet.origin.shaping.keep))
-    leaks = {n: why for n in columns if (why := found.get(n)) and sheet.column(n) not in insisted}
-    for name, why in leaks.items():
+    rows = np.sort(np.random.default_rng(0).permutation(len(sheet))[:_MOST_ROWS])
+    sample, insisted = sheet.uncounted().take(rows), set(map(sheet.find, sheet.origin.shaping.keep))
+    read = {name: _read(sample, name) for name in columns if sheet.column(name) not in insisted}
+    found = {
+        name: (target, why)
+        for target, values in targets.items()
+        for name, why in _leaks(read, values[rows])
+    }
+    for name in filter(found.__contains__, columns):
+        target, why = found[name]
         sheet.reading.leaks[name] = f"gives '{target}' away: {why}"
         sheet.reading.columns[name] = f"unused: gives '{target}' away"
         log(f"'{name}' is left out, as it {sheet.reading.leaks[name]}.", "warning")
-    if leaks and len(leaks) == len(columns):
+    if found and len(found) == len(columns):
         raise DataError(
-            f"Every column gives '{target}' away: {', '.join(leaks)}. If they are known "
+            f"Every column gives '{target}' away: {', '.join(columns)}. If they are known "
             "beforehand, name them with --keep."
         )
-    return [name for name in columns if name not in leaks]
+    return [name for name in columns if name not in found]
 
 
-def _read(sheet: Sheet, name: str) -> tuple[Codes, Floats | None]:
-    """Each row's group, -1 for a blank, and its amount if the column has amounts."""
+def _leaks(read: Mapping[str, Column], values: NDArray[np.generic]) -> Iterator[tuple[str, str]]:
+    known = pd.notna(values)
+    read = {name: (g[known], None if x is None else x[known]) for name, (g, x) in read.items()}
+    classes, names = pd.factorize(values[known])
+    if len(names) > _MOST_CLASSES and values.dtype.kind in "fiu":
+        yield from _tell_amount(read, values[known].astype(float))
+        return
+    sizes = np.bincount(classes)
+    tried = [one for one in np.argsort(sizes, kind="stable") if sizes[one] >= _FEWEST / 3]
+    members = [classes == one for one in (tried[:1] if len(tried) == 2 else tried[-_MOST_CLASSES:])]
+    half = np.random.default_rng(0).random(len(classes)) < 0.5
+    for name, column in read.items() if len(tried) > 1 else ():
+        if all(_area_under_curve(*column, is_one, half) > 0.99 for is_one in members):
+            yield name, "it tells the answer almost without error"
+        elif len(names) == 2 and _implies(column[0], members[0]):
+            yield name, "one of its values always has the same answer"
+
+
+def _read(sheet: Sheet, name: str) -> Column:
     if (role := sheet.role(name)) in ("number", "date"):
         try:
             amounts = sheet.quantities(name, role)
@@ -72,37 +88,31 @@ def _read(sheet: Sheet, name: str) -> tuple[Codes, Floats | None]:
     return pd.factorize(cells)[0], None
 
 
-def _tells_class(groups: Codes, amounts: Floats | None, classes: Codes, tried: Codes) -> str | None:
+def _implies(groups: Codes, is_one: Mask) -> bool:
+    """As a sale implies a click: a flag, all of whose many rows are of a class that is rare."""
+    sizes, hits = np.bincount(groups + 1), np.bincount(groups + 1, is_one)
+    is_flag = np.count_nonzero(sizes) <= 3 and is_one.mean() < 0.3
+    return bool(is_flag and hits[hits == sizes].max(initial=0) >= max(_FEWEST, hits.sum() / 10))
+
+
+def _area_under_curve(groups: Codes, amounts: Floats | None, is_one: Mask, half: Mask) -> float:
+    """Of the column's amounts or, if better, of its values' rates in the other half of the rows."""
     # Rare values are one group: an order's id tells of a sale by being there at all.
     groups = np.where((np.bincount(groups + 1)[groups + 1] < 5) & (groups >= 0), 0, groups + 2)
-    sizes, areas = np.bincount(groups), []
-    for one in tried:
-        is_one = classes == one
-        if min(is_one.sum(), (~is_one).sum()) < _FEWEST / 3:
-            continue
-        hits = np.bincount(groups, is_one)
-        half, rates = np.random.default_rng(0).random(len(groups)) < 0.5, np.empty(len(groups))
-        for side in (half, ~half):  # each half is scored by the other's rates
-            seen = [np.bincount(groups[~side], w, len(sizes)) for w in (is_one[~side], None)]
-            rates[side] = ((seen[0] + is_one.mean()) / (seen[1] + 1))[groups[side]]
-        by_size = 0 if amounts is None else abs(_area_under_curve(amounts, is_one) - 0.5) + 0.5
-        areas.append(max(_area_under_curve(rates, is_one), by_size))
-        # As a sale implies a click: one value, all of whose many rows are of a class that is rare.
-        sure = hits[hits == sizes].max(initial=0)
-        is_flag = np.count_nonzero(sizes) <= 3 and len(tried) == 2 and is_one.mean() < 0.3
-        if is_flag and sure >= max(_FEWEST, hits.sum() / 10):
-            return "one of its values always has the same answer"
-    return "it tells the answer almost without error" if areas and min(areas) > 0.99 else None
+    cells, size = groups * 2 + half, 2 * groups.max() + 2
+    rates = (np.bincount(cells, is_one, size) + is_one.mean()) / (
+        np.bincount(cells, None, size) + 1
+    )
+    scores = [rates[cells ^ 1], *([] if amounts is None else [np.nan_to_num(amounts, nan=-1e300)])]
+    areas = []
+    for score in scores:
+        others, ones = np.sort(score[~is_one]), np.sort(score[is_one])
+        below = others.searchsorted(ones, "left") + others.searchsorted(ones, "right")
+        areas.append(below.mean() / 2 / len(others))
+    return float(max(areas[0], *(0.5 + abs(area - 0.5) for area in areas[1:]), 0))
 
 
-def _area_under_curve(scores: Floats, is_one: NDArray[np.bool_]) -> float:
-    ranks, ones = pd.Series(scores).rank(na_option="top").to_numpy(), is_one.sum()
-    return float((ranks[is_one].mean() - (ones + 1) / 2) / (len(ranks) - ones))
-
-
-def _tell_amount(
-    read: Mapping[str, tuple[Codes, Floats | None]], target: Floats
-) -> Iterator[tuple[str, str]]:
+def _tell_amount(read: Mapping[str, Column], target: Floats) -> Iterator[tuple[str, str]]:
     order, left = np.argsort(target), dict(read)
     for name, (groups, amounts) in read.items():
         steps, count = np.diff(groups[order][groups[order] >= 0]), groups.max() + 1

@@ -186,8 +186,8 @@ def test_a_budget_becomes_copies_by_class_and_the_unclassified_get_none(any_clie
     assert "2023-S1 (January 2023 to June 2023)" in answer[1]
     assert plan(book_price=40)[0].to_numpy().tolist() == [["I", 680, 17], ["TP", 320, 8]]
     prices = pd.DataFrame({"类别": ["i", "T"], "均价": ["¥30", "110"]})
-    assert plan(book_prices=prices)[0]["copies"].tolist() == [22, 3]
-    assert plan(book_prices=prices[:1])[1][-1].endswith("median stands in: TP.")
+    assert plan(book_price=prices)[0]["copies"].tolist() == [22, 3]
+    assert plan(book_price=prices[:1])[1][-1].endswith("median stands in: TP.")
 
 
 def test_an_unfinished_month_of_records_is_forecast_instead(client):
@@ -342,3 +342,18 @@ def test_impossible_options_are_refused_at_submission(client, params):
 def test_real_files_run_as_they_are(client, real_data, name, classes, last):
     result, _ = run(client, str(real_data / "borrowing" / name))
     assert (len(result["classes"]), result["last_month"]) == (classes, last)
+
+
+def test_a_catalogue_gives_the_classes_and_its_copies_are_not_loans(client):
+    plain = records("2022-12-31")
+    books = pd.DataFrame({"索书号": plain["索书号"].unique(), "条码": [1, 2, 3], "册数": [5, 9, 2]})
+    loans = plain.merge(books).drop(columns=["索书号", "册数"])
+    log = pd.concat([loans.assign(操作类型="A1"), loans.assign(操作类型="B7")])
+    with pytest.raises(JobFailed, match="--where 操作类型=A1"):
+        run(client, log, join=books)
+    assert run(client, log, join=books, where="操作类型=A1")[1].equals(run(client, plain)[1])
+
+
+def test_a_books_price_as_text_is_a_figure_and_not_a_file(client):
+    job = client.submit("borrowing.forecast", data=counts(), budget=1000, book_price="40")
+    assert job.rerun().wait().table("purchase_plan")["copies"].sum() == 25

@@ -198,3 +198,19 @@ def test_a_column_computed_from_the_price_is_left_out_and_the_new_price_is_not(c
 def test_a_model_is_not_trained_on_leaks_alone(client):
     with pytest.raises(JobFailed, match="Every column gives 'price' away: tax"):
         train(client, cars()[["price"]].assign(tax=LEAKS["tax"]))
+
+
+def test_columns_that_tell_a_class_are_left_out_and_a_strong_fair_one_is_not(client):
+    rng = np.random.default_rng(0)
+    age = rng.integers(18, 70, 1000)
+    buys = rng.random(1000) < 1 / (1 + np.exp((age - 28) / 4))
+    leaks = {
+        "declined": ~buys,
+        "minutes": np.where(buys, 1 + rng.random(1000), rng.random(1000)),
+        "paid": np.where(buys, rng.integers(10, 9000, 1000), None),
+        "returned": buys & (rng.random(1000) < 0.3),
+    }
+    survey = pd.DataFrame({"age": age, "buys": buys} | leaks)
+    job = client.submit("ads.train", data=survey, label="buys", method="bp").wait()
+    assert set(job.result["reading"][0]["leaks"]) == set(leaks)
+    assert client.models.list()[0]["columns"] == ["age"]

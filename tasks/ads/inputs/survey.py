@@ -17,6 +17,7 @@ from nightmill import (
     cells,
     identities,
     record_hashes,
+    without_leaks,
 )
 from nightmill.tasks.ads.inputs import answers, options
 from nightmill.tasks.ads.maths import matching
@@ -57,7 +58,7 @@ def prepare(
     for name, column in zip(categories, y, strict=True):
         reading.count_cells(name, "blank, so unknown", int(np.isnan(column).sum()))
 
-    encoder = _encoder(sheet, columns)
+    encoder = _encoder(sheet, without_leaks(sheet, dict(zip(categories, y, strict=True)), columns))
     _within_limits(len(sheet), sum(map(width, encoder.features)))
     hashes = record_hashes(sheet, encoder.roles)
     is_numbered = len(np.unique(hashes)) < min(_FEW_PATTERNS, len(hashes) / 2.5)

@@ -104,6 +104,7 @@ def _class_columns(sheet: Sheet, when: list[str], free: list[str]) -> list[str]:
 
 
 def _count(sheet: Sheet, found: Columns, when: list[str], free: list[str]) -> str | None:
+    free = [name for name in free if name not in sheet.origin.looked_up]  # such as copies held
     if likely := named(free, headers.COUNT, whole=True):
         return _only(sheet, likely, "the number of loans", "--count")
     others = unnamed(free, f"{headers.CALL_NUMBER}|{headers.CLASS}|{headers.NO_COUNT}")

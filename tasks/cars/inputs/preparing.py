@@ -91,7 +91,7 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     sheet, price = sheet.drop(~(price > 0), "no price above zero"), price[price > 0]
     _need_cars(len(sheet), target)
     roles = listings.roles_of(sheet, [target, *ignored])
-    fair = without_leaks(sheet, target, price, [name for name, _ in roles])
+    fair = without_leaks(sheet, {target: price}, [name for name, _ in roles])
     roles = [(name, role) for name, role in roles if name in fair]
     if not roles:
         raise DataError(f"No column besides '{target}' tells the cars apart. Add their details.")
