@@ -12,9 +12,15 @@ x-nightmill: &nightmill
     NIGHTMILL_CONFIG: /config/nightmill.toml
     NIGHTMILL_TOKEN: ${NIGHTMILL_TOKEN:?set it in .env}
     NIGHTMILL_CONCURRENCY: ${NIGHTMILL_CONCURRENCY:-}
+    NIGHTMILL_MEMORY: ${NIGHTMILL_MEMORY:-}
+    NIGHTMILL_LEASE_SECONDS: ${NIGHTMILL_LEASE_SECONDS:-}
+    NIGHTMILL_RETENTION_DAYS: ${NIGHTMILL_RETENTION_DAYS:-}
+    NIGHTMILL_UPLOAD_LIMIT_MB: ${NIGHTMILL_UPLOAD_LIMIT_MB:-}
+    NIGHTMILL_WEB_URL: ${NIGHTMILL_WEB_URL:-}
     NIGHTMILL_JOBS: ${NIGHTMILL_JOBS:-}
     NIGHTMILL_FLOWER_URL: ${NIGHTMILL_FLOWER_URL:-}
     PYTHONPATH: /config
+    TZ: ${TZ:-UTC}
   volumes:
     - artifacts:/artifacts
     - ./config:/config:ro
@@ -31,6 +37,8 @@ services:
   postgres:
     image: postgres:17
     user: postgres
+    # Each worker process takes two: three workers of 64 cores, and the other services.
+    command: [postgres, -c, max_connections=500]
     restart: unless-stopped
     environment:
       POSTGRES_USER: nightmill

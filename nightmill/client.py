@@ -159,6 +159,7 @@ class Handle:
             raise TimeoutError(f"Job {self.id} is still {job['state']} after {timeout} s.")
         if job["state"] != "succeeded":
             raise JobFailed(f"Job {self.id} {job['state']}: {job['error']}")
+        self._client.store.deliver(self.id)
         return self
 
     def _follow(
@@ -189,7 +190,11 @@ class Handle:
         return self
 
     def retry(self) -> Self:
-        jobs.retry(self._db, self.id)
+        with self._db.read() as connection:
+            job = history.job(connection, self.id)
+        jobs.retry(
+            self._db, self.id, None if job.code_version else self._client.schedules.read_now(job)
+        )
         return self
 
     def rerun(self, **changes: Any) -> Handle:

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from nightmill.client import Client
-from nightmill.scheduler import schedules
+from nightmill.scheduler import alerts, configuration, schedules
 from nightmill.storage import files, ownership, schema, space
 from nightmill.storage.database import Database
-from nightmill.storage.deletion import Retention
-from nightmill.storage.errors import DataError, NightmillError, near_match
+from nightmill.storage.errors import DataError, NightmillError
 from nightmill.storage.settings import EMBEDDED_BROKER, Settings
 from nightmill.storage.store import Store
 from nightmill.storage.urls import without_passwords
-from nightmill.tasks.engine import catalogue, parameters
+from nightmill.tasks.engine import catalogue
 from nightmill.workers.app import app, configure
 
 _WRITE_SECONDS = 5
@@ -93,34 +92,27 @@ def _space(store: Store) -> Iterator[Finding]:
 
 
 def _configuration(settings: Settings) -> str:
-    kinds, found, problems = (
-        catalogue.all_jobs(settings),
-        schedules.load(settings),
-        catalogue.problems(settings),
-    )
-    sections = ("schedules", "sources", "webhook", "retention")
-    Retention.of(settings)
-    for section in settings.read_config().keys() - sections:
-        problems.append(f"Unknown section [{section}]. {near_match(section, sections)}")
+    kinds, faults = catalogue.all_jobs(settings), configuration.faults(settings)
+    found = schedules.load(settings)
     for name, schedule in found.items():
-        if isinstance(schedule, str):
-            problems.append(f"Schedule {name}: {schedule}")
-            continue
-        for entry in schedule.entries:
-            if entry.job not in kinds:
-                problems.append(
-                    f"Schedule {name}: no job '{entry.job}'. {near_match(entry.job, kinds)}"
-                )
-                continue
-            known = parameters.all_fields(kinds[entry.job])
-            problems += [
-                f"Schedule {name}: {entry.job} has no '{key}'. {near_match(key, known)}"
-                for key in entry.params
-                if key.replace("-", "_") not in known
-            ]
-    if problems:
-        raise NightmillError(" ".join(problems))
+        if fault := configuration.fault_of(settings, schedule):
+            faults.append(f"Schedule {name}: {fault}")
+    if faults:
+        raise NightmillError(" ".join(faults))
     return f"{len(kinds)} job kinds, {len(found)} schedules"
+
+
+def trial_alerts(settings: Settings) -> Iterator[Finding]:
+    if not (channels := configuration.channels(settings)):
+        yield Finding(
+            "alerts", "failed", "there is no channel", f"Add [alerts] to {settings.config}."
+        )
+    for channel, url in channels.items():
+        if alerts.send(url, "nightmill: a trial", f"Alerts will arrive here.\n{settings.web_url}"):
+            yield Finding("alerts", "ok", f"{channel} took a trial")
+        else:
+            remedy = "Compare its URL with Apprise's manual, and check the bot's keyword or secret."
+            yield Finding("alerts", "failed", f"{channel} did not take a trial", remedy)
 
 
 def _services(client: Client) -> Iterator[Finding]:
@@ -133,5 +125,8 @@ def _services(client: Client) -> Iterator[Finding]:
     if client.schedules.beat_is_alive():
         yield Finding("beat", "ok", "alive")
     else:
-        detail = "not running: no schedules, webhook calls or daily gc"
+        detail = "not running: no schedules or daily gc"
         yield Finding("beat", "warning", detail, "Run `nightmill beat` or `nightmill up`.")
+    for problem in client.schedules.problems():
+        if problem.kind not in ("configuration", "schedule", "beat"):  # which are said above
+            yield Finding(problem.kind, "warning", problem.text)

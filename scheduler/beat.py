@@ -3,18 +3,18 @@
 import logging
 import threading
 import time
+from functools import partial
 from typing import Any
 
 from celery import beat
 
-from nightmill.scheduler import webhook
-from nightmill.scheduler.launching import Launcher
+from nightmill.scheduler import chores
+from nightmill.scheduler.apart import LauncherApart
 from nightmill.storage import cleanup, schedule_state
 from nightmill.storage.errors import patiently
 from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
 from nightmill.storage.urls import without_passwords
-from nightmill.tasks.engine import catalogue
 from nightmill.workers.app import app, configure
 
 _TICK_SECONDS = 1.0
@@ -27,10 +27,16 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
 
     def setup_schedule(self) -> None:
         self._store = patiently(lambda: Store(Settings()))
-        self._launcher = Launcher(self._store)
-        # Apart, so that a slow webhook or a long `gc` delays no schedule.
-        for chore in (self._notify, self._collect):
-            threading.Thread(target=_repeat, args=(chore,), daemon=True).start()
+        self._launcher = LauncherApart(self._store)
+        # Apart, so that a slow webhook or destination, or a long `gc`, delays no schedule.
+        pause = max(self._store.settings.lease_seconds / 4, _TICK_SECONDS)
+        for chore in (
+            (partial(chores.watch, self._store), pause),
+            (partial(chores.notify, self._store), _TICK_SECONDS),
+            (partial(chores.deliver, self._store), _TICK_SECONDS),
+            (self._collect, 60),
+        ):
+            threading.Thread(target=_repeat, args=chore, daemon=True).start()
 
     def tick(self, *_: Any, **__: Any) -> float:
         _guarded(self._launch)
@@ -40,12 +46,7 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
         with self._store.db.write() as connection:
             schedule_state.mark_beat_alive(connection)
             now = schedule_state.now(connection)
-        catalogue.refresh(self._store.settings)
         self._launcher.tick(now)
-
-    def _notify(self) -> None:
-        while webhook.deliver(self._store):
-            pass
 
     def _collect(self) -> None:
         with self._store.db.write() as connection:
@@ -54,7 +55,6 @@ class Scheduler(beat.Scheduler):  # type: ignore[misc]
             is_due = now - last > _DAY and schedule_state.mark_handled(connection, name, now)
         if is_due:
             logger.info("gc removed %s", cleanup.collect(self._store))
-        time.sleep(60)
 
 
 def _guarded(chore: Any) -> None:
@@ -64,10 +64,10 @@ def _guarded(chore: Any) -> None:
         logger.warning("%s", without_passwords(str(error)))
 
 
-def _repeat(chore: Any) -> None:
+def _repeat(chore: Any, pause: float) -> None:
     while True:
         _guarded(chore)
-        time.sleep(_TICK_SECONDS)
+        time.sleep(pause)
 
 
 def serve(settings: Settings) -> None:

@@ -1,21 +1,25 @@
 """What people can do with schedules: `Client().schedules`."""
 
+import re
 from datetime import date, datetime, timedelta
 from itertools import islice, takewhile
 from typing import Any
 
 import sqlalchemy as sa
 
-from nightmill.scheduler import launching, schedules
+from nightmill.scheduler import configuration, launching, problems, schedules
 from nightmill.scheduler.schedules import Schedule
 from nightmill.storage import schedule_state
 from nightmill.storage.errors import DataError, NotFound, near_match
-from nightmill.storage.history import timestamp
+from nightmill.storage.history import StoredJob, timestamp
+from nightmill.storage.ledger.jobs import NewJob
+from nightmill.storage.reading.source import named_source
 from nightmill.storage.store import Store
+from nightmill.tasks.engine import catalogue, parameters, submission
 
 Records = list[dict[str, Any]]
 Ids = list[str]
-_BEAT_SILENCE_SECONDS = 60
+Problems = list[problems.Problem]
 
 
 class Schedules:
@@ -32,29 +36,40 @@ class Schedules:
         return schedule
 
     def list(self) -> Records:
+        """With a syntax error in the configuration, those that beat has seen."""
+        settings, trouble = self._store.settings, {one.key: one for one in self.problems()}
         with self._db.read() as connection:
             states, now = schedule_state.states(connection), schedule_state.now(connection)
+            try:
+                known = schedules.load(settings)
+            except DataError as error:
+                known = dict.fromkeys(filter(None, states), str(error))
             found = []
-            for name, schedule in schedules.load(self._store.settings).items():
-                state, is_sound = states.get(name), isinstance(schedule, Schedule)
-                record: dict[str, Any] = {"name": name, "jobs": [], "timing": None, "next": []}
+            for name, schedule in known.items():
+                state, problem = states.get(name), trouble.get(f"schedule {name}")
+                record: dict[str, Any] = {"name": name, "jobs": [], "next": []}
+                record |= dict.fromkeys(("timing", "in_words"), state and state.timing)
                 record |= {"paused": bool(state and state.paused), "note": state and state.note}
                 if isinstance(schedule, Schedule):
                     upcoming = islice(schedule.times_after(now), 0 if record["paused"] else 3)
                     record["jobs"] = [entry.job for entry in schedule.entries]
-                    record["timing"] = schedule.timing
+                    record |= {"timing": schedule.timing, "in_words": schedule.in_words}
                     record["next"] = [due.isoformat() for due in upcoming]
-                record["error"] = None if is_sound else schedule
+                record["error"] = configuration.fault_of(settings, schedule)
+                record["problem"] = problem and problem.text
                 record["last"] = _last_outcome(connection, name, len(record["jobs"]) or 1)
                 succeeded_at = schedule_state.last_success(connection, name)
                 record["last_success"] = succeeded_at and timestamp(succeeded_at)
                 found.append(record)
         return found
 
+    def problems(self) -> Problems:
+        """All that an alert would tell of."""
+        return problems.current(self._store)
+
     def beat_is_alive(self) -> bool:
         with self._db.read() as connection:
-            silence = schedule_state.seconds_since_beat(connection)
-        return silence is not None and silence < _BEAT_SILENCE_SECONDS
+            return not schedule_state.is_beat_silent(connection, self._store.settings.lease_seconds)
 
     def pause(self, name: str) -> None:
         self._set_paused(name, True)
@@ -63,16 +78,37 @@ class Schedules:
         self._set_paused(name, False)
 
     def _set_paused(self, name: str, paused: bool) -> None:
-        timing = self._find(name).timing
+        """Beat keeps its last good schedules, so these can be paused whatever the file says."""
         with self._db.write() as connection:
-            schedule_state.enrol(connection, name, timing, schedule_state.now(connection))
+            try:
+                timing = self._find(name).timing
+                schedule_state.enrol(connection, name, timing, schedule_state.now(connection))
+            except DataError as error:
+                if (
+                    isinstance(error, NotFound)
+                    or not name
+                    or name not in schedule_state.states(connection)
+                ):
+                    raise
             schedule_state.set_paused(connection, name, paused)
 
     def run_now(self, name: str) -> Ids:
         return launching.submit_now(self._store, name, self._find(name))
 
-    def backfill(self, name: str, start: str, end: str, dry_run: bool = False) -> Records:
-        """Runs each past due time from `start` to `end` that has no run or a failed one."""
+    def read_now(self, job: StoredJob) -> NewJob:
+        """The input of a job that had none at its due time."""
+        new = launching.prepared_now(self._store, job, self._find(job.schedule or ""))
+        if isinstance(new, Exception):
+            raise new
+        return new
+
+    def backfill(
+        self, name: str, start: str, end: str, dry_run: bool = False, force: bool = False
+    ) -> Records:
+        """Runs each past due time from `start` to `end` that has no run or a failed one.
+
+        `force` does so even if the input does not depend on the date.
+        """
         schedule = self._find(name)
         first, last = _moment(schedule, start, False), _moment(schedule, end, True)
         if last < first:
@@ -82,7 +118,33 @@ class Schedules:
         times = [*islice(within, launching.MAX_RUNS_AT_ONCE + 1)]
         if len(times) > launching.MAX_RUNS_AT_ONCE:
             raise DataError(f"A backfill takes up to {launching.MAX_RUNS_AT_ONCE:,} due times.")
+        if not (dry_run or force) and self._reads_only_today(schedule):
+            for due in times:
+                following = next(schedule.times_after(due.timestamp()), None)
+                is_old = following and following.timestamp() <= datetime.now().timestamp()
+                if (
+                    is_old
+                    and self._backfill_one(name, schedule, due, True)["action"] == "would run"
+                ):
+                    raise DataError(
+                        f"The input of {name} does not depend on the date, so today's data would "
+                        f"be stamped {due:%Y-%m-%d}. Put {{date}} in its path or :date in its "
+                        "query, or give --force."
+                    )
         return [self._backfill_one(name, schedule, due, dry_run) for due in times]
+
+    def _reads_only_today(self, schedule: Schedule) -> bool:
+        settings, times = self._store.settings, "|".join(submission.time_values(datetime.now()))
+        given, has_inputs = [], False
+        for entry in schedule.entries:
+            inputs = parameters.file_options(catalogue.find_job(settings, entry.job))
+            for key, value in entry.params.items():
+                is_input = key.replace("-", "_") in inputs
+                has_inputs |= is_input
+                if is_input and str(value).startswith("source:"):
+                    value = named_source(settings, value.removeprefix("source:")) | {"url": ""}
+                given += [value] if is_input or key == "where" else []
+        return has_inputs and not re.search(rf"[{{:]({times})\b", str(given))
 
     def _backfill_one(
         self, name: str, schedule: Schedule, due: datetime, dry_run: bool

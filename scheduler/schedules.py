@@ -1,13 +1,16 @@
 """Schedules as `nightmill.toml` gives them, and their due times."""
 
 import re
+import warnings
 from collections.abc import Iterator
-from datetime import date, datetime, timedelta
+from contextlib import suppress
+from datetime import date, datetime, timedelta, tzinfo
 from itertools import count
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
+from dateutil.tz import tzlocal  # type: ignore[import-untyped]
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from tzlocal import get_localzone
 
@@ -15,6 +18,28 @@ from nightmill.storage.errors import DataError, near_match
 from nightmill.storage.settings import Settings
 
 _CYCLE = re.compile(r"([1-9]\d{0,5})? *(second|minute|hour|day|week)s?")
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+def seconds(length: str) -> float:
+    if not (match := _CYCLE.fullmatch(length)):
+        raise ValueError(f'write a length such as "2 hours" or "30 minutes", not "{length}"')
+    return timedelta(**{f"{match[2]}s": int(match[1] or 1)}).total_seconds()
+
+
+def _local_zone() -> tzinfo:
+    """By its name where it has one. The C library knows the others, such as TZ=CST-8."""
+    with suppress(KeyError, ValueError, OSError), warnings.catch_warnings(action="ignore"):
+        return ZoneInfo(get_localzone().key or "")
+    return cast(tzinfo, tzlocal())
 
 
 class Entry(BaseModel):
@@ -38,6 +63,9 @@ class Schedule(BaseModel):
     overlap: Literal["queue", "skip", "alongside"] = "queue"
     skip_unchanged: bool = False
     notify_success: bool = False
+    wait_for_input: str | None = None
+    late_after: str | None = None
+    to: str | None = None
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -47,6 +75,9 @@ class Schedule(BaseModel):
             raise ValueError("give either `cron` or `every`")
         if self.every and not (_CYCLE.fullmatch(self.every) and self.start):
             raise ValueError('a cycle needs `every`, such as "14 days", and a `start` date')
+        for length in filter(None, (self.wait_for_input, self.late_after)):
+            seconds(length)
+        self.cron = _NICKNAMES.get(self.cron or "", self.cron)
         try:
             next(self.times_after(0), None)
         except CronSimError as error:
@@ -59,16 +90,25 @@ class Schedule(BaseModel):
     def entries(self) -> list[Entry]:
         """`params` beside `jobs` goes to each of them."""
         entries = self.jobs or [Entry(job=self.job or "")]
-        return [Entry(job=one.job, params=self.params | one.params) for one in entries]
+        shared = ({"to": self.to} if self.to else {}) | self.params
+        return [Entry(job=one.job, params=shared | one.params) for one in entries]
 
     @property
-    def zone(self) -> ZoneInfo:
-        return ZoneInfo(self.timezone or get_localzone().key or "UTC")
+    def zone(self) -> tzinfo:
+        return ZoneInfo(self.timezone) if self.timezone else _local_zone()
 
     @property
     def timing(self) -> str:
+        return self._placed(self.cron or f"every {self.every}")
+
+    @property
+    def in_words(self) -> str:
+        cron = self.cron and CronSim(self.cron, datetime.now()).explain()
+        return self._placed(cron or f"Every {self.every}")
+
+    def _placed(self, when: str) -> str:
         start = f" from {self.start}" if self.start else ""
-        return f"{self.cron or f'every {self.every}'}{start} ({self.zone.key})"
+        return f"{when}{start} ({getattr(self.zone, 'key', 'local time')})"
 
     def localised(self, moment: datetime | date) -> datetime:
         if not isinstance(moment, datetime):
@@ -88,7 +128,7 @@ class Schedule(BaseModel):
     def _cycle_near(self, after: float) -> Iterator[datetime]:
         match = _CYCLE.fullmatch(self.every or "")
         assert match and self.start
-        length = timedelta(**{f"{match[2]}s": int(match[1] or 1)})
+        length = timedelta(seconds=seconds(match[0]))
         start, zone = self.localised(self.start), self.zone
         for number in count(max(0, int((after - start.timestamp()) / length.total_seconds()) - 1)):
             # Days keep their time of day across a clock change; hours keep their length.

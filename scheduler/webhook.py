@@ -1,19 +1,24 @@
 """Posts a job's failure, or its success if asked, to the configured URL."""
 
 import json
+import re
 import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from http.client import HTTPException
 from typing import Any
 
-from nightmill.scheduler import schedules
+from nightmill.scheduler import alerts, configuration, schedules
 from nightmill.storage import history, schedule_state
+from nightmill.storage.errors import DataError
 from nightmill.storage.ledger import jobs
 from nightmill.storage.store import Store
 
 _TRIES = 12  # doubling from 2 s, about an hour in all
 _TIMEOUT_SECONDS = 10
 _STALE_SECONDS = 86_400  # a webhook that is set up today is not told of last month
+# DingTalk, WeCom and Feishu refuse with status 200. Many others echo that status as their code.
+_REFUSAL = re.compile(rb'"(errcode|code)"\s*:\s*"?(?!20\d\b)(-?[1-9]\d*)')
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -25,12 +30,16 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 def deliver(store: Store) -> int:
     """Gives the number of ended jobs that it looked at."""
-    webhook = store.settings.read_config().get("webhook", {})
-    eager = [
-        n for n, s in schedules.load(store.settings).items() if getattr(s, "notify_success", 0)
-    ]
+    webhook, eager = configuration.section(store.settings, "webhook"), []
+    with suppress(DataError):
+        known = schedules.load(store.settings)
+        eager = [name for name, one in known.items() if getattr(one, "notify_success", False)]
     with store.db.write() as connection:
         notices = schedule_state.claim_notices(connection, hold=12 * _TIMEOUT_SECONDS)
+        for notice in notices:
+            if notice.notify_tries == 1 and notice.age < _STALE_SECONDS:
+                job = history.summary(connection, notice.id)
+                alerts.note_ending(connection, store.settings, job)
     for notice in notices:
         wants_success = webhook.get("on_success") or notice.schedule in eager
         is_wanted = notice.state == "failed" or (notice.state == "succeeded" and wants_success)
@@ -53,14 +62,17 @@ def deliver(store: Store) -> int:
 def _post(url: str, job: Mapping[str, Any]) -> str | None:
     """Says what went wrong without the URL, which often holds a secret."""
     keys = ("id", "job", "name", "state", "error", "schedule", "as_of", "finished_at")
-    body = {key: job[key] for key in keys} | {"text": f"{job['job']} {job['id']} {job['state']}"}
+    text = f"{job['job']} {job['id']} {job['state']}" + (
+        f": {job['error']}" if job["error"] else ""
+    )
+    body = json.dumps({key: job[key] for key in keys} | {"text": text}).encode()
     try:
-        request = urllib.request.Request(
-            url, json.dumps(body).encode(), {"Content-Type": "application/json"}
-        )
-        urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_SECONDS).close()
+        request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+        opener = urllib.request.build_opener(_NoRedirects)
+        with opener.open(request, timeout=_TIMEOUT_SECONDS) as answer:
+            refusal = _REFUSAL.search(answer.read(2**16))
     except OSError as error:
         return str(error)
     except (ValueError, HTTPException) as error:
         return type(error).__name__
-    return None
+    return refusal and f"it answered with code {refusal[2].decode()}; for a chat bot, use [alerts]"

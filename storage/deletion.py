@@ -70,7 +70,9 @@ def expire_rows(db: Database, days: float, dry_run: bool) -> int:
     old = sa.select(*run, sa.func.sum(outputs.c.row_count)).join(jobs).group_by(*run)
     with db.read() as connection:
         found = connection.execute(
-            old.where(jobs.c.finished_at < NOW - days * DAY, is_replaced)
+            old.where(
+                jobs.c.finished_at < NOW - days * DAY, jobs.c.deliver_at.is_(None), is_replaced
+            )
         ).all()
     for job_id, table, _ in () if dry_run else found:  # one at a time, so that nobody waits long
         with db.write() as connection:

@@ -23,6 +23,10 @@ class NotFound(DataError):
     """No job, table, model or schedule has that name."""
 
 
+class FileMissing(DataError):
+    """An input is not there, or not yet whole. It may be later."""
+
+
 class Unreachable(NightmillError):
     """The database or the artifact store is down, busy or full. It may be back soon."""
 

@@ -28,6 +28,8 @@ class StoredJob(NamedTuple):
     module: str | None
     queue: str
     priority: int
+    destination: str | None
+    idempotency_key: str | None
 
 
 class Summary(TypedDict):
@@ -175,6 +177,9 @@ def details(connection: sa.Connection, job_id: str) -> Details:
     versions = versions.where(_chunks.job_id == job_id, _chunks.state == "succeeded")
     code_versions = sorted(connection.scalars(versions)) or [submitted_version]
     warnings = [hold_up(connection, found)]
+    owed = sa.select(jobs.c.destination, jobs.c.delivery_error).filter_by(id=job_id)
+    for destination, error in connection.execute(owed.where(jobs.c.deliver_at.is_not(None))).all():
+        warnings.append(f"Its rows have yet to reach '{destination}'. {error or ''}".strip())
     failures = sa.select(sa.func.count()).where(_chunks.job_id == job_id, _chunks.state == "failed")
     if found["state"] == "succeeded" and (caught := connection.scalar(failures)):
         warnings.append(
@@ -200,6 +205,16 @@ def hold_up(connection: sa.Connection, found: Summary) -> str | None:
         return None
     if found["after_job"] and not summary(connection, found["after_job"])["finished_at"]:
         return f"It waits for job {found['after_job']} to end."
+    awaited = sa.select(jobs.c.awaits_until).filter_by(id=found["id"], code_version="")
+    if until := connection.scalar(awaited):
+        return f"It waits for its input file, until {timestamp(until)[:16]} UTC."
+    is_pending = _chunks.state.in_(("waiting", "sent", "delayed"))
+    declined = sa.select(_chunks.error).where(_chunks.job_id == found["id"], is_pending)
+    declined = declined.where(_chunks.error.is_not(None), _chunks.finished_at.is_(None))
+    return unserved(connection, found) or Query(str, declined.limit(1)).first(connection)
+
+
+def unserved(connection: sa.Connection, found: Summary) -> str | None:
     workers = dispatch.live_workers(connection)
     temporary = [one for one in workers if one.route == dispatch.job_route(found["id"])]
     is_pending = _chunks.state.in_(("waiting", "sent", "delayed"))
@@ -216,9 +231,17 @@ def hold_up(connection: sa.Connection, found: Summary) -> str | None:
                 f"No live worker can hold a step that reserves {dispatch.size(threads, memory)}: "
                 f"the largest has {dispatch.size(*largest)}. Start a larger one, or reserve less."
             )
-    declined = sa.select(_chunks.error).where(_chunks.job_id == found["id"], is_pending)
-    declined = declined.where(_chunks.error.is_not(None), _chunks.finished_at.is_(None))
-    return Query(str, declined.limit(1)).first(connection)
+    return None
+
+
+def moved_columns(connection: sa.Connection, job_id: str) -> list[dict[str, Any]] | None:
+    """None for a job that predicted nothing."""
+    predicted = jobs.c.result.contains('"model_used"')
+    result = json.loads(
+        connection.scalar(sa.select(jobs.c.result).where(jobs.c.id == job_id, predicted)) or "{}"
+    )
+    used = result.get("model_used") if isinstance(result, dict) else None
+    return used.get("moved") if isinstance(used, dict) else None
 
 
 def results_since(connection: sa.Connection, job_id: str, commit_number: int) -> list[Finished]:

@@ -1,11 +1,11 @@
-"""What the database remembers of schedules, and of the webhook calls that are owed."""
+"""What the database remembers of schedules, their runs, and the notices that are owed."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from nightmill.storage.schema import jobs, schedules
+from nightmill.storage.schema import chunks, jobs, schedules
 from nightmill.storage.statements import NOW, Query, Statement, columns, given, is_one_of
 
 HOUSEKEEPING = ""  # the row by which beats show that they are alive, and share the daily `gc`
@@ -13,6 +13,7 @@ HOUSEKEEPING = ""  # the row by which beats show that they are alive, and share 
 
 class State(NamedTuple):
     name: str
+    timing: str
     handled_until: float
     paused: bool
     checked_at: float
@@ -27,6 +28,13 @@ class ScheduledJob(NamedTuple):
     params: str
     as_of: float
     error: str | None
+
+
+class Unfinished(NamedTuple):
+    id: str
+    queue: str
+    age: float  # since it could have started, or since it did
+    interval: float | None  # from its due time to the next
 
 
 class Notice(NamedTuple):
@@ -77,9 +85,12 @@ def mark_beat_alive(connection: sa.Connection) -> None:
     connection.execute(_change.values(checked_at=NOW), {"of": HOUSEKEEPING})
 
 
-def seconds_since_beat(connection: sa.Connection) -> float | None:
-    silence = sa.select(NOW - schedules.c.checked_at).where(schedules.c.name == HOUSEKEEPING)
-    return Query(float, silence).first(connection)
+_SILENCE = Query(float, sa.select(NOW - schedules.c.checked_at).filter_by(name=HOUSEKEEPING))
+
+
+def is_beat_silent(connection: sa.Connection, lease: float) -> bool:
+    silence = _SILENCE.first(connection)
+    return silence is None or silence > 3 * lease
 
 
 def now(connection: sa.Connection) -> float:
@@ -110,12 +121,63 @@ def unfinished_job(connection: sa.Connection, name: str) -> str | None:
     return Query(str, going.with_only_columns(jobs.c.id)).first(connection, of=name)
 
 
-def last_success(connection: sa.Connection, name: str) -> float | None:
-    """When a run last succeeded to its last job."""
+def _unfinished(name: str) -> Any:
+    going = sa.select(jobs.c.id).filter_by(schedule=name).order_by(jobs.c.submitted_at)
+    return going.where(is_one_of(jobs.c.state, "queued", "running"))
+
+
+def oldest_unfinished(connection: sa.Connection, name: str) -> Unfinished | None:
+    """A run that was held up behind another, or for want of a worker, has its time from then."""
+    ahead = jobs.alias().c
+    turn = sa.select(ahead.finished_at).where(ahead.id == jobs.c.after_job, ~jobs.c.needs_success)
+    interval, waited = jobs.c.next_due - jobs.c.as_of, jobs.c.started_at - jobs.c.submitted_at
+    start = sa.func.coalesce(
+        sa.case((waited > interval, jobs.c.started_at)), turn.scalar_subquery(), 0
+    )
+    age = NOW - sa.func.greatest(start, jobs.c.submitted_at)
+    query = _unfinished(name).with_only_columns(
+        *columns(Unfinished, jobs, age=age, interval=interval)
+    )
+    return Query(Unfinished, query.limit(1)).first(connection)
+
+
+def awaiting_input(connection: sa.Connection, name: str) -> Sequence[Any]:
+    """Each job's id, and whether its time to wait is up."""
+    query = _unfinished(name).add_columns(jobs.c.awaits_until < NOW)
+    return connection.execute(query.where(jobs.c.code_version == "")).all()
+
+
+def not_started(connection: sa.Connection, name: str) -> Sequence[str]:
+    return connection.scalars(_unfinished(name).where(jobs.c.started_at.is_(None))).all()
+
+
+def jobs_with_pending_chunks(connection: sa.Connection, most: int) -> Sequence[str]:
+    going = sa.select(jobs.c.id).where(is_one_of(jobs.c.state, "queued", "running"))
+    has_chunks = sa.exists().where(chunks.c.job_id == jobs.c.id)
+    return connection.scalars(
+        going.where(has_chunks).order_by(jobs.c.submitted_at).limit(most)
+    ).all()
+
+
+def standing_failure(connection: sa.Connection, name: str) -> ScheduledJob | None:
+    """The newest failed job, unless a run that was submitted since has succeeded."""
+    failed = _NEWEST_JOBS.where(is_one_of(jobs.c.state, "failed")).limit(1)
+    since = _last_success().with_only_columns(jobs.c.submitted_at).correlate(None).scalar_subquery()
+    query = failed.where(jobs.c.submitted_at > sa.func.coalesce(since, 0))
+    return Query(ScheduledJob, query).first(connection, of=name)
+
+
+def _last_success() -> Any:
     follower = jobs.alias().c
     has_follower = sa.exists().where(follower.after_job == jobs.c.id, follower.needs_success)
-    last = _NEWEST_JOBS.where(is_one_of(jobs.c.state, "succeeded"), ~has_follower).limit(1)
-    return Query(float, last.with_only_columns(jobs.c.finished_at)).first(connection, of=name)
+    return _NEWEST_JOBS.where(is_one_of(jobs.c.state, "succeeded"), ~has_follower).limit(1)
+
+
+def last_success(connection: sa.Connection, name: str) -> float | None:
+    """When a run last succeeded to its last job."""
+    return Query(float, _last_success().with_only_columns(jobs.c.finished_at)).first(
+        connection, of=name
+    )
 
 
 def jobs_with_keys(connection: sa.Connection, keys: Sequence[str]) -> list[ScheduledJob]:

@@ -56,6 +56,10 @@ jobs = Table(
     Column("module", Text),
     _required("code_changed_at", Double, "0"),
     Column("input", Text),  # the main table as it was read, which `source_row` refers to
+    Column("awaits_until", Double),  # a scheduled job's input, before which it has no code version
+    Column("destination", Text),
+    Column("deliver_at", Double),  # while its rows have yet to arrive there
+    Column("delivery_error", Text),
     sa.CheckConstraint(
         "state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')", name="job_state"
     ),
@@ -67,6 +71,7 @@ jobs = Table(
     _partial_index("jobs_by_schedule", "schedule", "submitted_at", where="schedule IS NOT NULL"),
     _partial_index("jobs_that_follow", "after_job", where="after_job IS NOT NULL"),
     _partial_index("jobs_to_notify", "notify_at", where="notify_at IS NOT NULL"),
+    _partial_index("jobs_to_deliver", "deliver_at", where="deliver_at IS NOT NULL"),
 )
 
 chunks = Table(
@@ -180,6 +185,29 @@ schedules = Table(
     _required("paused", Boolean, "false"),
     _required("checked_at", Double),
     Column("note", Text),
+)
+
+alerts = Table(
+    "nightmill_alerts",
+    metadata,
+    Column("key", Text, primary_key=True),
+    _required("kind", Text),
+    _required("text", Text),
+    _required("page", Text),
+    _required("since", Double),
+    _required("is_told", Boolean),
+)
+
+messages = Table(
+    "nightmill_messages",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _required("channel", Text),
+    _required("title", Text),
+    _required("body", Text),
+    _required("queued_at", Double),
+    _required("send_at", Double),
+    _required("tries", Integer, "0"),
 )
 
 outputs = Table(

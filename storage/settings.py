@@ -37,6 +37,7 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(default=20, ge=1)
     retention_days: float = Field(default=30, ge=0)
     upload_limit_mb: int = Field(default=500, ge=1)
+    web_url: str = "http://127.0.0.1:8000"  # for the links in alerts
     flower_url: str = "http://127.0.0.1:5555"
 
     @model_validator(mode="after")

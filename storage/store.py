@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from nightmill.storage import owed
 from nightmill.storage.artifacts import Artifacts
 from nightmill.storage.database import Database
 from nightmill.storage.settings import Settings
@@ -27,3 +28,12 @@ class Store:
         if with_input:
             return beside.RowsWithInput(self.db, self.artifacts, job_id, table)
         return rows.StoredRows(self.db, job_id, table)
+
+    def deliver(self, job_id: str) -> None:
+        """Tries once to give a job's rows to its destination, if that is still to do."""
+        with self.db.read() as connection:
+            is_owed = owed.destination_of(connection, job_id)
+        if is_owed:
+            from nightmill.storage.results import destinations
+
+            destinations.deliver(self, job_id)

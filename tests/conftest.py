@@ -13,7 +13,7 @@ from hypothesis import settings  # noqa: E402
 
 from nightmill import Client  # noqa: E402
 from nightmill.storage.reading import settled, sheet, source  # noqa: E402
-from support import REAL_DATA, S3, Mill, PostgreSQL, Redis  # noqa: E402
+from support import REAL_DATA, S3, MariaDB, Mill, PostgreSQL, Redis  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -112,3 +112,12 @@ def table(client, tmp_path):
 @pytest.fixture
 def read(client, table):
     return lambda content, **options: sheet.read(client.store.artifacts, table(content, **options))
+
+
+@pytest.fixture
+def mariadb(tmp_path):
+    if not MariaDB.program:
+        pytest.skip("MariaDB is not installed")
+    server = MariaDB(tmp_path / "mysql")
+    yield server
+    server.stop()

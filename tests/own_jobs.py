@@ -152,6 +152,16 @@ def count_rows(data: Table) -> list[list[str]]:
     return [sheet.text(column).tolist() for column in sheet.columns]
 
 
+@step
+def copied(data: Table) -> Artifact:
+    return artifacts().put_frame(read(data).cells)
+
+
+@job("mine.copy")
+async def copy(data: Table) -> Outcome:
+    return Outcome(tables={"copies": await copied(data)})
+
+
 @job("mine.cells")
 async def cells(data: Table, label: str = "") -> dict[str, object]:
     return {"cells": await count_rows(data), "as_of": this_job().as_of.isoformat(), "label": label}

@@ -144,9 +144,13 @@ class MariaDB:
         Path(folder, "shop").mkdir(parents=True)
         options = f"--datadir={folder} --port={port} --bind-address=127.0.0.1 --socket={folder}/s"
         options += " --skip-grant-tables --innodb-log-file-size=4M --innodb-buffer-pool-size=8M"
-        command = [self.program, "--no-defaults", f"--user={getpass.getuser()}", *options.split()]
+        self._port, self._options = port, [f"--user={getpass.getuser()}", *options.split()]
+        self.start()
+
+    def start(self):
+        command = [self.program, "--no-defaults", *self._options]
         self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
-        until(lambda: is_listening(port), what="MariaDB")
+        until(lambda: is_listening(self._port), what="MariaDB")
 
     def stop(self):
         self.process.kill()

@@ -11,7 +11,7 @@ import pytest
 import own_jobs  # noqa: F401
 from nightmill import DataError, JobFailed
 from nightmill.scheduler import webhook
-from nightmill.scheduler.launching import Launcher
+from nightmill.scheduler.launcher import Launcher
 from nightmill.storage import dispatch
 from nightmill.storage.ledger import attempts
 from support import sql, until
@@ -162,11 +162,13 @@ def test_a_missing_input_fails_visibly_stops_its_chain_and_can_be_backfilled(any
     bad, good = client.schedules.list()
     assert "Did you mean 'cron'" in bad["error"]
     assert "late.csv" in good["last"]["error"]
-    with pytest.raises(DataError, match="backfill"):
+    with pytest.raises(DataError, match=r"no file .*late\.csv"):
         client.job(good["last"]["id"]).retry()
 
     (client.store.settings.home / "late.csv").write_text("a\n1\n")
-    (run,) = client.schedules.backfill("s", "2025-01-01T01:00", "2025-01-01T01:00")
+    with pytest.raises(DataError, match="today's data would be stamped 2025-01-01"):
+        client.schedules.backfill("s", "2025-01-01T01:00", "2025-01-01T01:00")
+    (run,) = client.schedules.backfill("s", "2025-01-01T01:00", "2025-01-01T01:00", force=True)
     assert [client.job(job_id).wait().state for job_id in run["jobs"]] == ["succeeded"] * 2
     (again,) = client.schedules.backfill("s", "2025-01-01T01:00", "2025-01-01T01:00")
     assert again["action"] == "has a run already"

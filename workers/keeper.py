@@ -5,6 +5,8 @@ It runs beside the pool, so it never queues behind chunks and no busy step can s
 
 import logging
 import os
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,7 +15,7 @@ from typing import NoReturn
 
 import psutil
 
-from nightmill.storage import dispatch
+from nightmill.storage import dispatch, owed, schedule_state
 from nightmill.storage.dispatch import Message
 from nightmill.storage.ledger import attempts
 from nightmill.storage.store import Store
@@ -40,6 +42,9 @@ class Keeper(threading.Thread):
         self._send, self._announce_lost = send, announce_lost
         self._awake, self._busy = threading.Lock(), threading.RLock()
         self._renewed_at = self._sweep_from = self._tidied_at = -float("inf")
+        self._stand_in_at = self._stood_in_at = time.monotonic()
+        self._chores: subprocess.Popen[bytes] | None = None
+        self._is_temporary = all(route.startswith(dispatch.job_route("")) for route in routes)
 
     def run(self) -> None:
         while True:
@@ -74,9 +79,30 @@ class Keeper(threading.Thread):
             with self._db.write() as connection:
                 chunks = dispatch.take(connection, route)
             self._send(chunks)
+        if time.monotonic() > self._stand_in_at and not self._is_temporary:
+            self._stand_in(lease)
         if time.monotonic() - self._tidied_at > _TIDY_SECONDS:
             self._tidied_at = time.monotonic()
             clear_abandoned(self._settings.home / "broker")
+
+    def _stand_in(self, lease: float) -> None:
+        """With no beat, alerts and deliveries are the workers' to send, from a fresh process."""
+        self._stand_in_at = time.monotonic() + lease / 4
+        if self._chores and self._chores.poll() is None:
+            return
+        with self._db.read() as connection:
+            if not schedule_state.is_beat_silent(connection, lease):
+                return
+            is_due = owed.next_delivery(connection) is not None
+        if not is_due and time.monotonic() - self._stood_in_at > 2 * lease:
+            is_due = (
+                self._settings.config.is_file()
+                and b"[alerts]" in self._settings.config.read_bytes()
+            )
+        if is_due:
+            self._stood_in_at = time.monotonic()
+            command = [sys.executable, "-P", "-m", "nightmill.scheduler.chores"]
+            self._chores = subprocess.Popen(command, env=self._settings.environment())
 
     def _renew(self, lease: float) -> None:
         slots, memory = self._settings.concurrency, self._settings.memory

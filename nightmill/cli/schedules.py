@@ -27,9 +27,12 @@ def listing(*, json: bool = False) -> None:
         notes = [one["error"], one["last"] and one["last"]["error"], one["note"]]
         jobs = "\n".join(one["jobs"])
         rows.append(
-            [one["name"], jobs, one["timing"], upcoming, last, " ".join(filter(None, notes))]
+            [one["name"], jobs, one["in_words"], upcoming, last, " ".join(filter(None, notes))]
         )
     display.print_table(["name", "jobs", "when", "next", "last", "notes"], rows)
+    for problem in client.schedules.problems():
+        if problem.kind not in ("schedule", "failed", "beat"):  # which are said above or below
+            display.say(problem.text)
     if not schedules:
         print(f"Add schedules to {client.store.settings.config}", file=sys.stderr)
     elif not client.schedules.beat_is_alive():
@@ -64,10 +67,14 @@ def backfill(
     end: Annotated[str, Parameter(alias="--to")],
     *,
     dry_run: bool = False,
+    force: bool = False,
     json: bool = False,
 ) -> None:
-    """Run each due time from START to END, inclusive, that has no run or a failed one."""
-    runs = Client().schedules.backfill(name, start, end, dry_run)
+    """Run each due time from START to END, inclusive, that has no run or a failed one.
+
+    --force does so even if the input does not depend on the date.
+    """
+    runs = Client().schedules.backfill(name, start, end, dry_run, force)
     if json:
         display.print_json(runs)
     else:

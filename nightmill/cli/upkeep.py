@@ -8,7 +8,7 @@ from typing import Literal
 
 from nightmill.cli import display
 from nightmill.client import Client
-from nightmill.doctor import examine
+from nightmill.doctor import examine, trial_alerts
 from nightmill.storage import cleanup
 from nightmill.storage.backup import Manifest
 from nightmill.storage.database import spare_room
@@ -66,18 +66,24 @@ def _tell(done: str, saved: Manifest) -> None:
         )
 
 
-def doctor(*, service: Literal["worker", "beat"] | None = None, json: bool = False) -> None:
+def doctor(
+    *,
+    service: Literal["worker", "beat"] | None = None,
+    trial_alert: bool = False,
+    json: bool = False,
+) -> None:
     """Check the database, broker, artifact store, configuration, workers and beat.
 
     Args:
         service: A health check: only whether beat, or a worker on this host, is alive.
+        trial_alert: Also send a trial message to each channel of [alerts].
     """
     if service == "beat":
         sys.exit(not Client().schedules.beat_is_alive())
     if service == "worker":
         hosts = [worker["name"].partition("@")[2] for worker in Client().workers()]
         sys.exit(socket.gethostname() not in hosts)
-    findings = list(examine(Settings()))
+    findings = [*examine(Settings()), *(trial_alerts(Settings()) if trial_alert else ())]
     if json:
         display.print_json([asdict(finding) for finding in findings])
     else:

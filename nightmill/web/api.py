@@ -270,6 +270,12 @@ def list_schedules(client: Mill, paging: Paging) -> list[Record]:
     return paging.of(client.schedules.list())
 
 
+@router.get("/problems")
+def list_problems(client: Submitter, paging: Paging) -> list[Record]:
+    """All that an alert would tell of."""
+    return paging.of([one._asdict() for one in client.schedules.problems()])
+
+
 @router.post("/schedules/{name:path}/pause", status_code=204)
 def pause_schedule(client: Mill, name: str) -> None:
     client.schedules.pause(name)
@@ -287,7 +293,7 @@ def run_schedule(client: Submitter, name: str) -> Record:
 
 @router.post("/schedules/{name:path}/backfill")
 def backfill_schedule(
-    client: Submitter, name: str, start: str, end: str, dry_run: bool = False
+    client: Submitter, name: str, start: str, end: str, dry_run: bool = False, force: bool = False
 ) -> list[Record]:
     """Runs each due time from `start` to `end` that has no run, or a failed one."""
-    return client.schedules.backfill(name, start, end, dry_run)
+    return client.schedules.backfill(name, start, end, dry_run, force)

@@ -9,6 +9,7 @@ from typing import Any
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from nightmill.client import Client
+from nightmill.scheduler.problems import TITLES
 from nightmill.storage import history
 from nightmill.storage.ledger import jobs
 
@@ -66,3 +67,5 @@ class Collector:
             for one in self._client.schedules.list()
         ]
         yield _gauge("schedule_last_success_age_seconds", "Infinite if never", "schedule", ages)
+        kinds = Counter(one.kind for one in self._client.schedules.problems())
+        yield _gauge("problems", "What alerts tell of", "kind", ((k, kinds[k]) for k in TITLES))

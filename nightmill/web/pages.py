@@ -161,7 +161,9 @@ def _control(name: str, field: FieldInfo, is_input: bool) -> dict[str, Any]:
 @router.get("/schedules")
 def schedules(request: Request, client: Mill) -> Response:
     found, beat = client.schedules.list(), client.schedules.beat_is_alive()
-    return render(request, "schedules.html", schedules=found, beat=beat)
+    return render(
+        request, "schedules.html", schedules=found, beat=beat, problems=client.schedules.problems()
+    )
 
 
 @router.get("/models")

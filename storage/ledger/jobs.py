@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -17,13 +17,14 @@ from nightmill.storage.urls import without_passwords
 
 FLOW = "flow"
 ENDED = ("succeeded", "failed", "cancelled")
+_NOT_AFTER = "Job {}, which comes first, did not succeed."
 
 
 @dataclass(frozen=True)
 class NewJob:
     job: str
     params: str
-    code_version: str  # empty for a job that was refused
+    code_version: str  # empty for a job that was refused, or that awaits its input
     name: str = "default"
     queue: str = "default"
     priority: int = 0
@@ -36,6 +37,8 @@ class NewJob:
     timezone: str = "UTC"
     module: str | None = None
     code_changed_at: float = 0
+    destination: str | None = None
+    awaits_until: float | None = None
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,9 @@ _END = Query(
     LockedJob,
     sa.update(jobs).where(IS_THE_JOB).values(finished_at=NOW, notify_at=NOW).returning(*LOCKED),
 )
+_OWE_DELIVERY = Statement(
+    sa.update(jobs).where(IS_THE_JOB, jobs.c.destination.is_not(None)).values(deliver_at=NOW)
+)
 # Running chunks stay so until their worker has stopped the process.
 _CANCEL_CHUNKS = Statement(
     sa.update(chunks)
@@ -123,6 +129,40 @@ def submit(connection: sa.Connection, new: NewJob, refusal: str | None = None) -
     return job.id
 
 
+def supply(connection: sa.Connection, job_id: str, new: NewJob | str) -> None:
+    """Gives a job that awaits its input what it is to run, or else the reason why it fails."""
+    ahead, job = _lock_in_line(connection, job_id)
+    if job.state != "queued" or job.code_version:
+        return
+    if isinstance(new, str):
+        end(connection, job_id, "failed", new)
+        return
+    _take_on(connection, job_id, new)
+    if ahead is None or ahead.state in ENDED:
+        _start(connection, lock(connection, job_id), ahead)
+
+
+def _take_on(connection: sa.Connection, job_id: str, new: NewJob) -> None:
+    its_own = ("idempotency_key", "after_job", "needs_success", "as_of", "next_due")
+    values = {name: value for name, value in vars(new).items() if name not in its_own}
+    connection.execute(sa.update(jobs).where(jobs.c.id == job_id).values(values))
+    log(connection, job_id, "Its input has been read")
+
+
+def _lock_in_line(connection: sa.Connection, job_id: str) -> tuple[LockedJob | None, LockedJob]:
+    after = connection.scalar(sa.select(jobs.c.after_job).where(jobs.c.id == job_id))
+    return lock(connection, after) if after else None, lock(connection, job_id)
+
+
+def move(connection: sa.Connection, job_id: str, queue: str) -> None:
+    """Gives a job that has not started to another queue."""
+    if lock(connection, job_id).state == "queued":
+        connection.execute(sa.update(jobs).where(jobs.c.id == job_id).values(queue=queue))
+        waiting = sa.update(chunks).where(chunks.c.job_id == job_id, chunks.c.state == "waiting")
+        connection.execute(waiting.values(queue=queue))
+        log(connection, job_id, f"Moved to the queue '{queue}', as its schedule now says")
+
+
 def cancel(db: Database, job_id: str) -> None:
     with db.write() as connection:
         state = lock(connection, job_id).state
@@ -132,17 +172,17 @@ def cancel(db: Database, job_id: str) -> None:
             end(connection, job_id, "cancelled", "Cancelled on request.")
 
 
-def retry(db: Database, job_id: str) -> None:
-    """Runs a failed or cancelled job again, keeping its finished chunks."""
+def retry(db: Database, job_id: str, read_now: NewJob | None = None) -> None:
+    """Runs a failed or cancelled job again, keeping its finished chunks, and the rest of its chain.
+
+    `read_now` is for a scheduled job that never had its input.
+    """
     with db.write() as connection:
-        job = lock(connection, job_id)
+        ahead, job = _lock_in_line(connection, job_id)
         if job.state not in ("failed", "cancelled"):
             raise DataError(f"Job {job_id} is {job.state}; only a failed or cancelled one retries.")
-        if not job.code_version:
-            raise DataError(
-                f"Job {job_id} was refused at its due time, so it has no input to work on. "
-                "Mend the cause, then use `nightmill schedules backfill` or `run`."
-            )
+        if read_now and not job.code_version:
+            _take_on(connection, job_id, read_now)
         is_ours = chunks.c.job_id == job_id
         # An error that names an artifact found it damaged: forget the chunks that made it.
         damaged = REFERENCE.findall(job.error or "")
@@ -156,15 +196,29 @@ def retry(db: Database, job_id: str) -> None:
         connection.execute(sa.delete(chunks).where(is_ours, is_spoilt))
         counts = sa.select(sa.func.count(chunks.c.key), sa.func.count(chunks.c.commit_number))
         total, done = connection.execute(counts.where(is_ours)).one()
-        connection.execute(
-            sa.update(jobs)
-            .where(jobs.c.id == job_id)
-            .values(dict.fromkeys(("error", "finished_at", "notify_at", "after_job")))
-            .values(state="queued", notify_tries=0, retries=jobs.c.retries + 1)
-            .values(chunks_total=total, chunks_done=done)
+        is_next = ahead is None or ahead.state in ENDED
+        after = ahead.id if ahead and (not is_next or ahead.state == "succeeded") else None
+        counted = {"chunks_total": total, "chunks_done": done, "retries": jobs.c.retries + 1}
+        _requeue(
+            connection, job_id, "Retrying; finished chunks are kept", after_job=after, **counted
         )
-        log(connection, job_id, "Retrying; finished chunks are kept")
-        add_chunks(connection, job, [NewChunk()])
+        if is_next:
+            _start(connection, lock(connection, job_id), None)
+
+
+def _requeue(connection: sa.Connection, job_id: str, why: str, **values: Any) -> None:
+    """With the followers that its failure cancelled."""
+    connection.execute(
+        sa.update(jobs)
+        .where(jobs.c.id == job_id)
+        .values(dict.fromkeys(("error", "finished_at", "notify_at")))
+        .values(state="queued", notify_tries=0, **values)
+    )
+    log(connection, job_id, why)
+    stopped = sa.select(jobs.c.id).filter_by(after_job=job_id, error=_NOT_AFTER.format(job_id))
+    # One that has lost its key has been replaced by a backfill.
+    for follower in connection.scalars(stopped.where(jobs.c.idempotency_key.is_not(None))).all():
+        _requeue(connection, follower, f"Waiting again for job {job_id}")
 
 
 def log(connection: sa.Connection, job_id: str, message: str, level: str = "info") -> None:
@@ -193,8 +247,8 @@ def add_chunks(connection: sa.Connection, job: LockedJob, wanted: Iterable[NewCh
 
 def _start(connection: sa.Connection, job: LockedJob, ahead: LockedJob | None) -> None:
     if ahead and job.needs_success and ahead.state != "succeeded":
-        end(connection, job.id, "cancelled", f"Job {ahead.id}, which comes first, did not succeed.")
-    else:
+        end(connection, job.id, "cancelled", _NOT_AFTER.format(ahead.id))
+    elif job.code_version:
         add_chunks(connection, job, [NewChunk()])
 
 
@@ -203,6 +257,7 @@ def end(connection: sa.Connection, job_id: str, state: str, error: str | None = 
     _CANCEL_CHUNKS.run(connection, of_job=job_id)
     if state == "succeeded":
         _DROP_CHECKPOINTS.run(connection, of_job=job_id)
+        _OWE_DELIVERY.run(connection, of_job=job_id)
     level = "error" if state == "failed" else "info"
     log(connection, job_id, state.capitalize() + (f": {error}" if error else ""), level)
     ahead = lock(connection, job.after_job) if job.after_job and state != "succeeded" else None

@@ -55,7 +55,7 @@ def _is_units_row(rows: Grid) -> bool:
             and all(map(split_number, cells))
             for at, word in words.items()
         )
-        and not all(map(is_missing, words.values()))
+        and (len(words) > 1 or not all(map(is_missing, words.values())))
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from nightmill.storage.artifacts import Artifacts
-from nightmill.storage.errors import DataError
+from nightmill.storage.errors import FileMissing
 from nightmill.storage.references import Artifact
 
 QUIET_SECONDS = 0.3  # for a file that no program has open for writing
@@ -32,7 +32,7 @@ def copy_when_settled(path: Path, artifacts: Artifacts) -> Artifact:
                 artifact = artifacts.put_file(file)
                 if _is_same(before, path):
                     return artifact
-    raise DataError(f"{path} is still being written. Submit it again when it has been saved.")
+    raise FileMissing(f"{path} is still being written. Submit it again when it has been saved.")
 
 
 def _is_same(before: os.stat_result, path: Path) -> bool:

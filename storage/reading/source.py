@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
-from nightmill.storage.errors import DataError, NotFound, near_match
+from nightmill.storage.errors import DataError, FileMissing, NotFound, near_match
 from nightmill.storage.reading.cells import cell_text, name_key
 from nightmill.storage.reading.settled import copy_when_settled
 from nightmill.storage.references import Artifact
@@ -204,7 +204,7 @@ def _expand(given: Any) -> list[Path | Upload]:
         return list(found)
     beside = [other.name for other in path.parent.glob("*")]
     hint = near_match(path.name, beside)
-    raise DataError(f"There is no file {path}. {hint if hint.startswith('Did') else ''}".strip())
+    raise FileMissing(f"There is no file {path}. {hint if hint.startswith('Did') else ''}".strip())
 
 
 def _put(store: Store, given: Path | Upload) -> File:

@@ -56,6 +56,7 @@ class JobOptions(BaseModel):
     )
     priority: int = Field(0, description="Higher goes first", ge=-1000, le=1000)
     queue: str = Field("default", description="The workers' queue", pattern=QUEUE_NAME)
+    to: str | None = Field(None, description="A destination that also gets the job's tables")
     idempotency_key: str | None = Field(
         None, description="Submitting with the same key again gives the same job", max_length=200
     )

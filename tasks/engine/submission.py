@@ -11,11 +11,14 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from nightmill.storage import outside
 from nightmill.storage.errors import DataError, near_match
 from nightmill.storage.history import StoredJob
 from nightmill.storage.ledger.jobs import NewJob
 from nightmill.storage.reading import layout, source
 from nightmill.storage.reading.source import File, Query, Shaping, Table
+from nightmill.storage.references import Artifact
+from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
 from nightmill.tasks.engine import catalogue, parameters, tables
 from nightmill.tasks.engine.code_version import code_of
@@ -71,6 +74,8 @@ def prepare(
     values = _named(kind, given, known)
     shared = {name: value for name, value in values.items() if name not in own}
     options = parameters.validated(parameters.JobOptions, shared, kind)
+    if options.to:
+        outside.destination_url(store.settings, options.to)
     reading = parameters.validated(parameters.TableOptions, shared, kind)
     when = when or datetime.now().astimezone()
     binds = time_values(when)
@@ -94,12 +99,29 @@ def prepare(
         kind,
         checked.model_dump_json(warnings=False),
         code_of(job).version,
-        **options.model_dump(),
+        **options.model_dump(exclude={"to"}),
+        destination=options.to,
         schedule=schedule,
         module=job.flow.__module__,
         code_changed_at=code_of(job).changed_at,
         timezone=getattr(when.tzinfo, "key", None) or f"{when:%z}",
     )
+
+
+def check_without_inputs(settings: Settings, kind: str, given: Mapping[str, Any]) -> None:
+    """What `prepare` would refuse whatever the files hold."""
+    job = catalogue.find_job(settings, kind)
+    values, own = _named(kind, given, parameters.all_fields(job)), parameters.model_of(job)
+    shared = {name: value for name, value in values.items() if name not in own.model_fields}
+    parameters.validated(parameters.TableOptions, shared, kind)
+    if destination := parameters.validated(parameters.JobOptions, shared, kind).to:
+        outside.destination_url(settings, destination)
+    for name, input_type in parameters.inputs_of(job).items():
+        if named := re.match("(?:source|sql):([^:]*)", str(values.get(name))):
+            source.named_source(settings, named[1])
+        if name in values:
+            values[name] = Table() if input_type is Table else File("", Artifact(""))
+    parameters.validated(own, values, kind)
 
 
 def _named(kind: str, given: Mapping[str, Any], known: Mapping[str, FieldInfo]) -> dict[str, Any]:
@@ -128,6 +150,7 @@ def given_to(store: Store, job: StoredJob) -> dict[str, Any]:
     if not job.code_version:
         raise DataError(f"Job {job.id} was refused at its due time, so it has no input to rerun.")
     given: dict[str, Any] = {"name": job.name, "queue": job.queue, "priority": job.priority}
+    given |= {"to": job.destination} if job.destination else {}
     own: dict[str, Any] = json.loads(job.params)
     for name, input_type in parameters.inputs_of(kind).items():
         if isinstance(own.get(name), dict):

@@ -18,7 +18,7 @@ import sqlalchemy as sa
 import own_jobs  # noqa: F401
 from nightmill import DataError
 from nightmill.storage.reading import sheet
-from support import COMMAND, MariaDB
+from support import COMMAND
 
 CLEAN = {"make": ["Kia", "Ford", "Opel"], "price": [1200.5, 980.0, 15000.0]}
 ROWS = list(zip(*CLEAN.values(), strict=True))
@@ -174,21 +174,15 @@ def cells_from(client, url, query):
     return client.inspect(f"sql:shop:{query}").first_rows
 
 
-def test_a_mysql_source_is_read_and_never_written(client, tmp_path):
-    if not MariaDB.program:
-        pytest.skip("MariaDB is not installed")
-    server = MariaDB(tmp_path / "mysql")
-    try:
-        engine = sa.create_engine(server.url.replace(":", "+pymysql:", 1), poolclass=sa.NullPool)
-        with engine.begin() as connection:
-            connection.exec_driver_sql("CREATE TABLE t (a TEXT, b DECIMAL(6, 2)) CHARSET utf8mb4")
-            connection.exec_driver_sql("INSERT INTO t VALUES ('北京 5%%', 12.5)")
-        with pytest.raises(DataError, match="READ ONLY"):
-            cells_from(client, server.url, "DELETE FROM t RETURNING a")
-        query = "SELECT * FROM t WHERE a LIKE '%5%' AND :year > '2000'"
-        assert cells_from(client, server.url, query) == [["北京 5%", "12.50"]]
-    finally:
-        server.stop()
+def test_a_mysql_source_is_read_and_never_written(client, mariadb):
+    engine = sa.create_engine(mariadb.url.replace(":", "+pymysql:", 1), poolclass=sa.NullPool)
+    with engine.begin() as connection:
+        connection.exec_driver_sql("CREATE TABLE t (a TEXT, b DECIMAL(6, 2)) CHARSET utf8mb4")
+        connection.exec_driver_sql("INSERT INTO t VALUES ('北京 5%%', 12.5)")
+    with pytest.raises(DataError, match="READ ONLY"):
+        cells_from(client, mariadb.url, "DELETE FROM t RETURNING a")
+    query = "SELECT * FROM t WHERE a LIKE '%5%' AND :year > '2000'"
+    assert cells_from(client, mariadb.url, query) == [["北京 5%", "12.50"]]
 
 
 def test_a_postgresql_cast_may_follow_a_bound_date(client, postgresql):

@@ -53,6 +53,32 @@ def upgrade() -> None:
     op.add_column("chunks", sa.Column("module", sa.Text()))
     _restart_jobs()
     _follow_chunks()
+    _remember_what_is_owed()
+
+
+def _remember_what_is_owed() -> None:
+    op.add_column("jobs", sa.Column("awaits_until", sa.Double()))
+    op.add_column("jobs", sa.Column("destination", sa.Text()))
+    op.add_column("jobs", sa.Column("deliver_at", sa.Double()))
+    op.add_column("jobs", sa.Column("delivery_error", sa.Text()))
+    owed = sa.text("deliver_at IS NOT NULL")
+    op.create_index(
+        "jobs_to_deliver", "jobs", ["deliver_at"], sqlite_where=owed, postgresql_where=owed
+    )
+    op.create_table(
+        "nightmill_alerts",
+        sa.Column("key", sa.Text(), primary_key=True),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("kind", "text", "page")),
+        sa.Column("since", sa.Double(), nullable=False),
+        sa.Column("is_told", sa.Boolean(), nullable=False),
+    )
+    op.create_table(
+        "nightmill_messages",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("channel", "title", "body")),
+        *(sa.Column(name, sa.Double(), nullable=False) for name in ("queued_at", "send_at")),
+        sa.Column("tries", sa.Integer(), nullable=False, server_default=sa.text("0")),
+    )
 
 
 def _follow_chunks() -> None:

@@ -1,0 +1,72 @@
+"""What is wrong with `nightmill.toml`, found before anything is due."""
+
+import hashlib
+import re
+import tomllib
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from nightmill.scheduler import launching
+from nightmill.scheduler.schedules import Schedule
+from nightmill.storage import outside
+from nightmill.storage.deletion import Retention
+from nightmill.storage.errors import DataError, NightmillError, near_match
+from nightmill.storage.settings import Settings
+from nightmill.tasks.engine import catalogue, submission
+
+_SECTIONS = ("schedules", "sources", "destinations", "alerts", "webhook", "retention")
+
+
+def section(settings: Settings, name: str) -> dict[str, Any]:
+    """Even if another section has a syntax error, of which someone must then be told."""
+    try:
+        found = settings.read_config().get(name)
+    except DataError:
+        text, found = settings.config.read_text("utf-8-sig", "replace"), None
+        with suppress(tomllib.TOMLDecodeError):
+            own = re.search(rf"^\[{name}\].*?(?=^\[|\Z)", text, re.M | re.S)
+            found = own and tomllib.loads(own[0])[name]
+    return found if isinstance(found, dict) else {}
+
+
+def channels(settings: Settings) -> dict[str, str]:
+    """Each alert URL, under a name that is safe to store and to show."""
+    urls = section(settings, "alerts").get("urls", [])
+    return {
+        f"{url.partition(':')[0][:12]} {hashlib.sha256(url.encode()).hexdigest()[:6]}": url
+        for url in map(str, urls if isinstance(urls, list) else [urls])
+    }
+
+
+def faults(settings: Settings) -> list[str]:
+    """But for those of single schedules."""
+    try:
+        config = settings.read_config()
+        Retention.of(settings)
+        for name in section(settings, "destinations"):
+            url = outside.destination_url(settings, name)
+            outside.engine(settings, f"destination '{name}'", url, to_write=True)
+    except NightmillError as error:
+        return [str(error)]
+    found = list(catalogue.problems(settings))
+    for name, table in config.items():
+        if name not in _SECTIONS:
+            found.append(f"Unknown section [{name}]. {near_match(name, _SECTIONS)}")
+        elif not isinstance(table, dict):
+            found.append(f"Write {name} as a section, [{name}].")
+    if section(settings, "alerts").keys() - {"urls"}:
+        found.append('[alerts] takes only urls = ["…"].')
+    return found
+
+
+def fault_of(settings: Settings, schedule: Schedule | str) -> str | None:
+    if isinstance(schedule, str):
+        return schedule
+    try:
+        for entry in schedule.entries:
+            given = launching.params_at(settings, entry, datetime.now(schedule.zone))
+            submission.check_without_inputs(settings, entry.job, given)
+    except NightmillError as error:
+        return str(error)
+    return None
