@@ -16,5 +16,4 @@ RUN pip install --no-cache-dir -c constraints.txt '.[mysql,s3]'
 
 USER nightmill
 WORKDIR /home/nightmill
-ENV NUMBA_CACHE_DIR=/home/nightmill/.cache/numba
 CMD ["nightmill", "worker"]

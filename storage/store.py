@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nightmill.storage import owed
@@ -17,7 +19,9 @@ class Store:
     """`patience` is how many seconds a request to the artifact store waits out an outage."""
 
     def __init__(self, settings: Settings, patience: float = 0) -> None:
-        settings.make_home()
+        home = settings.make_home()
+        if not os.access(Path(__file__).parent, os.W_OK):  # where numba would keep what it compiles
+            os.environ.setdefault("NUMBA_CACHE_DIR", str(home / "numba"))
         self.settings = settings
         self.db = Database(settings.database_url)
         self.artifacts = Artifacts(settings.artifact_url, self.db, patience)

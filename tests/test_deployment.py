@@ -14,6 +14,7 @@ import httpx
 import psycopg
 import pytest
 
+from nightmill import Client
 from nightmill.tasks.cars import demo
 from support import COMMAND, ROOT, S3, Redis, free_port, tool, until
 
@@ -132,3 +133,10 @@ def test_three_hosts_share_only_redis_postgresql_and_s3_and_survive_a_cut(
         pytest.skip("network namespaces need root")
     script = ["unshare", "--net", sys.executable, ROOT / "tests" / "three_hosts.py", tmp_path]
     subprocess.run(script, check=True, timeout=400)
+
+
+def test_a_read_only_install_keeps_compiled_code_in_the_home(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    Client(home=tmp_path)
+    assert os.environ["NUMBA_CACHE_DIR"] == str(tmp_path / "numba")
