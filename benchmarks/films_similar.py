@@ -18,6 +18,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.harness import Mill, Row, best_time, real_file, scratch_mill, speed
+from nightmill.tasks.films.inputs.text import names
 from nightmill.tasks.films.maths import grades, neighbours, neighbours_torch
 
 COLUMNS = ("--id", "id", "--text", "synopsis")
@@ -38,6 +39,22 @@ def tmdb() -> pd.DataFrame:
         genres=[{genre["id"] for genre in ast.literal_eval(cell)} for cell in films.genres],
         kin=[{ast.literal_eval(c)["id"]} if c else set() for c in films.belongs_to_collection],
     )
+
+
+def netflix() -> pd.DataFrame:
+    films = pd.read_csv(real_file("films/netflix.csv"), dtype=str).fillna("")
+    sets = films[["listed_in", "director"]].map(lambda cell: set(names(cell)))
+    return films.assign(
+        id=films.iloc[:, 0], synopsis=films.description, genres=sets.listed_in, kin=sets.director
+    )
+
+
+def unsuitable(films: pd.DataFrame, rows: pd.DataFrame) -> int:
+    """Children's titles with an adult one in their top 3."""
+    rows = rows[(rows.metric == "blend") & (rows["rank"] <= 3)]
+    children = films.id[films.rating.isin(["TV-Y", "TV-Y7", "TV-Y7-FV", "G"])]
+    adult = films.id[films.rating.isin(["R", "TV-MA", "NC-17"])]
+    return rows[rows.film_id.isin(children) & rows.neighbour_id.isin(adult)].film_id.nunique()
 
 
 def quality(films: pd.DataFrame, rows: pd.DataFrame, metric: str = "blend") -> tuple[float, float]:
@@ -98,7 +115,7 @@ def all_pairs() -> Iterator[Row]:
 
     faiss.omp_set_num_threads(1)
     vectors = np.random.default_rng(0).standard_normal((9216, 512), np.float32)
-    block = neighbours.Block(vectors, sparse.csr_array((len(vectors), 1)))
+    block = neighbours.Block(vectors, sparse.csr_array((len(vectors), 1)), np.ones(9216, bool))
     found = {}
 
     def ours(int8: bool) -> None:

@@ -14,6 +14,9 @@ from nightmill.storage.schema import checkpoints, chunks, jobs, models
 
 Artifact = NewType("Artifact", str)  # "sha256:" and 64 hex digits
 REFERENCE = re.compile(r"sha256:[0-9a-f]{64}")
+# In a chunk's result: an input that the job will not read again, such as the previous checkpoint.
+# Only the step can tell, since a flow may hand any result to a later step.
+_SPENT = re.compile(f'"spent_artifact":"({REFERENCE.pattern})"')
 _NO_JOB = sa.false()
 
 
@@ -36,11 +39,27 @@ def by_holder(db: Database, expired: sa.ColumnElement[bool] = _NO_JOB) -> dict[s
         # In this order, since a job that ends meanwhile moves its references down the list.
         return {
             "inputs": found(jobs.c.params, where=has_input),
-            "chunks": found(checkpoints.c.state)
-            | found(chunks.c.arguments, chunks.c.result, where=is_kept),
+            "chunks": found(checkpoints.c.state) | _of_chunks(connection, is_kept),
             "results": found(jobs.c.result, jobs.c.report, *_own_text_columns(connection)),
             "models": found(models.c.payload, models.c.metrics, models.c.contest),
         }
+
+
+def _of_chunks(connection: sa.Connection, is_kept: sa.ColumnElement[bool]) -> set[Artifact]:
+    """An artifact that one job has spent stays for other jobs, and for chunks still to run."""
+    named: set[tuple[str, Any]] = set()
+    spent: set[tuple[str, Any]] = set()
+    awaited: set[Any] = set()
+    cells = chunks.c.arguments, chunks.c.result
+    has_any = sa.or_(*(cell.contains("sha256:") for cell in cells))
+    with connection.execute(sa.select(chunks.c.job_id, *cells).where(is_kept, has_any)) as rows:
+        for job, arguments, result in rows:
+            if result is None:
+                awaited.update(REFERENCE.findall(arguments))
+            else:
+                named.update((job, one) for one in REFERENCE.findall(arguments + result))
+                spent.update((job, one) for one in _SPENT.findall(result))
+    return awaited | {one for _, one in named - spent}
 
 
 def _own_text_columns(connection: sa.Connection) -> Iterator[sa.ColumnElement[Any]]:

@@ -3,32 +3,38 @@
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
 from nightmill import Artifact, DataError, NewModel, Outcome, Rows, Table, gather, progress
 from nightmill.tasks.films import reports
-from nightmill.tasks.films.inputs.catalogue import require_two
+from nightmill.tasks.films.inputs.catalogue import NO_KNOWN_WORD, require_two
 from nightmill.tasks.films.inputs.text import MARKS
-from nightmill.tasks.films.maths.grades import Scale
 from nightmill.tasks.films.records import (
     FAMILIES,
+    VERSION,
     BagModel,
     BatchRange,
     Catalogue,
     Corpus,
     Curve,
+    Edge,
     Hardware,
     LstmModel,
+    Pretrained,
+    Scoring,
     Search,
     Shard,
     Stored,
+    StoredCatalogue,
     SummariserResult,
     TextShard,
     TrainingSettings,
+    Traits,
 )
-from nightmill.tasks.films.steps import encoding, lstm, pairs, search
+from nightmill.tasks.films.steps import encoding, listing, lstm, matching, pairs, pretrained, search
 
 WORDS_PER_CHUNK = 500_000  # of training with 256 hidden units on one core
 _GPU_SPEED = 10  # an estimate, in cores
@@ -52,7 +58,14 @@ async def summariser(
         raise DataError(f"No pair is left to train on: {reasons}. Loosen the filters.")
 
     model = LstmModel(
-        "seq2seq", known.words, stop_words, chinese_only, known.size, known.width, hidden
+        "seq2seq",
+        known.words,
+        stop_words,
+        chinese_only,
+        known.size,
+        known.width,
+        hidden,
+        version=VERSION,
     )
     model, curve, hardware = await _train_lstm(model, known.vectors, filled, settings, 0.9)
 
@@ -77,15 +90,20 @@ async def summariser(
 async def similar(data: Table, asked: Search, settings: TrainingSettings) -> Outcome:
     progress(0, "reading")
     found = await encoding.read_catalogue(data, asked)
-    terms = await gather(encoding.find_terms(shard.films) for shard in found.shards)
+    frames, version = [shard.films for shard in found.shards], found.version
+    terms = await gather(encoding.find_terms(films, version) for films in frames)
 
     progress(0.1, "describing the films")
-    describing = _describe(found, terms, asked.encoder, settings)
-    both: list[Any] = [describing, encoding.weigh_terms(terms)]
-    (vectors, model, curve), lexicon = await gather(both)
-    reason = (
-        "no word that the encoder knows" if model else "a vector that is constant or not finite"
-    )
+    describing: list[Any] = [
+        _describe(found, terms, asked.encoder, settings),
+        encoding.weigh_terms(terms, version),
+        _encode_pretrained(asked.pretrained, frames, settings.gpu_queue),
+    ]
+    (vectors, model, curve), lexicon, outside = await gather(describing)
+    if outside:
+        both = await gather(map(partial(pretrained.add_pretrained, outside), frames, vectors))
+        vectors, outside = [v for v, _ in both], replace(outside, known=[k for _, k in both])
+    reason = NO_KNOWN_WORD if model else "a vector that is constant or not finite"
     shards = await gather(
         search.prepare(shard.films, its_vectors, its_terms, lexicon, reason)
         for shard, its_vectors, its_terms in zip(found.shards, vectors, terms, strict=True)
@@ -95,15 +113,38 @@ async def similar(data: Table, asked: Search, settings: TrainingSettings) -> Out
     require_two(films, found.reading)
 
     progress(None, "comparing all pairs")
-    lists, scale = await _all_pairs(shards, films, asked, settings.gpu_queue)
-    graded = await search.grade(replace(found, shards=shards), lists, scale, asked.encoder)
+    comparing: list[Any] = [
+        _all_pairs(shards, films, asked, version, settings.gpu_queue),
+        _index(frames, shards),
+    ]
+    (edges, lists, scoring), (names, traits) = await gather(comparing)
+    catalogue = StoredCatalogue(
+        asked.columns, asked.filters.chinese_only, model, version, outside, lexicon, edges,
+        scoring, names, traits,
+    )  # fmt: skip
+    parts = await gather(
+        listing.list_neighbours(catalogue, first, its_lists)
+        for (_, first), its_lists in zip(edges, lists, strict=True)
+    )
+    found = replace(found, shards=shards)
+    result, listed = await listing.summarise(found, catalogue, parts, asked.encoder)
     new = None
-    if curve:  # the encoder is new
-        metrics, columns = {"films": films, "loss": curve[-1][1]}, [asked.columns["text"]]
-        new = NewModel(FAMILIES[asked.encoder], model, metrics, promote=True, columns=columns)
-    tables = {"film_neighbours": Rows(graded.rows, built_in=True)}
-    report = reports.neighbours(graded, asked.columns, curve, found.reading)
-    return Outcome(graded.result, tables, new, report, [found.reading], found.used)
+    if curve:  # the encoder is new. It names no columns, so that a served film may bring any
+        metrics = {"films": films, "loss": curve[-1][1]}
+        new = NewModel(FAMILIES[asked.encoder], model, metrics, promote=True)
+    tables = {"film_neighbours": Rows([rows for rows, _ in parts], built_in=True)}
+    report = reports.neighbours(result, listed, catalogue, asked, curve, found.reading)
+    return Outcome(result, tables, new, report, [found.reading], found.used)
+
+
+async def match(data: Table, top: int | None) -> Outcome:
+    progress(None, "reading")
+    new = await matching.read_new_films(data)
+    progress(None, "matching")
+    matched = await gather(matching.match_films(new.catalogue, part, top) for part in new.parts)
+    result, listed, reading = await matching.summarise_matches(new, matched)
+    tables = {"film_matches": Rows([rows for rows, _ in matched], built_in=True)}
+    return Outcome(result, tables, None, reports.matches(result, listed, reading), [reading])
 
 
 def plan(
@@ -146,9 +187,9 @@ async def _train_lstm(
         progress(0.05 + share * done / epochs, f"training, epoch {ranges[0].epoch + 1} of {epochs}")
         is_last = ranges is chunks[-1]
         call = lstm.train_lstm(model, word_vectors, settings, hardware, ranges, is_last)
-        weights, losses = await call.on(settings.gpu_queue)
-        model = replace(model, weights=weights)
-        curve += zip((one.reached for one in ranges), losses, strict=True)
+        trained = await call.on(settings.gpu_queue)
+        model = replace(model, weights=trained.weights)
+        curve += zip((one.reached for one in ranges), trained.losses, strict=True)
     return model, curve, hardware
 
 
@@ -175,22 +216,38 @@ async def _describe(
     return await gather(calls), model, curve
 
 
+async def _encode_pretrained(
+    source: str | None, frames: list[Artifact], gpu_queue: str | None
+) -> Pretrained | None:
+    """The pretrained model, if one is asked for, with a vector for every synopsis."""
+    if not source:
+        return None
+    model, new = await pretrained.find_new_texts(source, frames).on(gpu_queue)
+    encoded = await gather(pretrained.encode_texts(model, texts).on(gpu_queue) for texts in new)
+    return replace(model, known=model.known + encoded)
+
+
+async def _index(frames: list[Artifact], shards: list[Shard]) -> tuple[Artifact, Traits]:
+    traits = await gather(map(listing.find_traits, frames))
+    return await listing.index_films([shard.films for shard in shards], traits)
+
+
 async def _all_pairs(
-    shards: list[Shard], films: int, asked: Search, gpu_queue: str | None
-) -> tuple[list[Artifact], Scale]:
-    """Each shard's best lists, from the tiles of the upper triangle."""
+    shards: list[Shard], films: int, asked: Search, version: int, gpu_queue: str | None
+) -> tuple[list[Edge], list[list[Artifact]], Scoring]:
+    """For each shard, the best lists that each tile of the upper triangle has found."""
     firsts = accumulate((shard.count for shard in shards), initial=0)
     edges = [(s.vectors, first) for s, first in zip(shards, firsts, strict=False) if s.vectors]
-    scale, screen = await search.measure_vectors(edges, films, asked)
-    count, top, screen = len(edges), min(asked.top, films - 1), "gpu" if gpu_queue else screen
+    scoring, screen = await search.measure(edges, films, asked, version)
+    count, screen = len(edges), "gpu" if gpu_queue else screen
     # Tiles on the diagonal are half the work, so they go last.
     places = [(row, row + gap) for gap in reversed(range(count)) for row in range(count - gap)]
     tiles = await gather(
-        search.compare(edges[row], edges[column], top, scale, screen).on(gpu_queue)
+        search.compare(edges[row], edges[column], scoring, screen).on(gpu_queue)
         for row, column in places
     )
     lists: list[list[Artifact]] = [[] for _ in edges]
     for place, tile in zip(places, tiles, strict=True):
         for edge, best in zip(place, tile, strict=False):
             lists[edge].append(best)
-    return await gather(map(search.merge, lists)), scale
+    return edges, lists, scoring

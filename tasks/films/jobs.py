@@ -1,7 +1,7 @@
 """Similar films."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
@@ -10,15 +10,19 @@ from nightmill import (
     DataError,
     File,
     GpuQueue,
+    Model,
     ModelVersion,
     Outcome,
     Promote,
+    RecordId,
+    Scores,
     Seed,
     Table,
     about,
     find_model,
     job,
     require_columns,
+    scorer,
 )
 from nightmill.tasks.films.records import (
     FAMILIES,
@@ -29,6 +33,7 @@ from nightmill.tasks.films.records import (
     Search,
     TrainingSettings,
 )
+from nightmill.tasks.films.stored import get_catalogue, last_catalogue
 
 _CONDITION = re.compile(r"(.+?)\s*(!=|==?)\s*(.*)", re.S)
 
@@ -73,11 +78,11 @@ async def summariser(
     return await flows.summariser(pairs, corpus, hidden, settings, promote)
 
 
-def _conditions(where: Sequence[str]) -> list[Condition]:
+def _conditions(where: Sequence[str], option: str) -> list[Condition]:
     found: dict[tuple[str, bool], list[str]] = {}
     for condition in where:
         if not (parts := _CONDITION.fullmatch(condition.replace("＝", "="))):
-            raise DataError(f"--where '{condition}' must be COLUMN=VALUE or COLUMN!=VALUE.")
+            raise DataError(f"--{option} '{condition}' must be COLUMN=VALUE or COLUMN!=VALUE.")
         found.setdefault((parts[1], parts[2] != "!="), []).append(parts[3])
     return [(*key, values) for key, values in found.items()]
 
@@ -89,8 +94,10 @@ def _check_similar(given: Any) -> None:
         raise DataError(
             "Give --distance-cut four times, rising from above 0: 8, 10, 12 and 14, say."
         )
-    if given.where:
-        require_columns(given.data, [column for column, _, _ in _conditions(given.where)])
+    if conditions := _conditions(given.where, "where") + _conditions(given.only, "only"):
+        require_columns(given.data, [column for column, _, _ in conditions])
+    if given.vectors and given.pretrained:
+        raise DataError("Give --vectors or --pretrained, not both.")
     if given.vectors and (given.encoder != "auto" or given.reuse or given.model_version):
         raise DataError(
             "--vectors takes the encoder's place: drop --encoder, --reuse and --model-version."
@@ -113,20 +120,26 @@ def _check_similar(given: Any) -> None:
 @job("films.similar", check=_check_similar)
 async def similar(
     data: Annotated[Table, about("The catalogue, a film to a row")],
-    id: Annotated[str, ColumnOf(), about("Column of film ids")],
+    id: RecordId = None,
     text: Annotated[
         str | None, ColumnOf(), about("Column of synopses; optional with --vectors")
     ] = None,
-    title: Annotated[str | None, ColumnOf(), about("Column of titles, for the report")] = None,
+    title: Annotated[str | None, ColumnOf(), about("Column of titles")] = None,
     genre: Annotated[str | None, ColumnOf(), about("Column of genres, for blend")] = None,
     director: Annotated[str | None, ColumnOf(), about("Column of directors, for blend")] = None,
-    cast: Annotated[str | None, ColumnOf(), about("Column of actors, for blend")] = None,
+    cast: Annotated[
+        Sequence[str] | str | None, ColumnOf(), about("A column of actors, for blend")
+    ] = None,
     encoder: Annotated[
         Literal["auto", "seq2seq", "lstm"],
         about("auto and lstm learn from the catalogue; seq2seq uses the summariser"),
     ] = "auto",
     top: Annotated[int, about("Neighbours for each film and metric", ge=1, le=100)] = 3,
     where: Annotated[Sequence[str], about("Select rows: COLUMN=VALUE or COLUMN!=VALUE")] = (),
+    only: Annotated[Sequence[str], about("Select the neighbours, as --where selects rows")] = (),
+    pretrained: Annotated[
+        str | None, about("Add a sentence encoder: its name on a hub, or its folder")
+    ] = None,
     reuse: Annotated[
         bool, about("Use the stored encoder, if there is one, and do not train")
     ] = False,
@@ -148,11 +161,40 @@ async def similar(
 
     roles = ("id", "text", "title", *TAGS)
     named = zip(roles, (id, text, title, genre, director, cast), strict=True)
-    columns = {role: column for role, column in named if column}
+    columns = {role: [one] if isinstance(one, str) else list(one) for role, one in named if one}
     filters = Filters(chinese_only, min_words, max_words, max_unknown)
     source, cuts = "vectors" if vectors else encoder, list(distance_cut)
+    selection = _conditions(where, "where"), _conditions(only, "only")
     search = Search(
-        columns, _conditions(where), filters, source, vectors, reuse, model_version, top, cuts
+        columns, *selection, filters, source, vectors, pretrained, reuse, model_version, top, cuts
     )
     settings = TrainingSettings(epochs or (5 if encoder == "lstm" else 12), 512, seed, gpu_queue)
     return await flows.similar(data, search, settings)
+
+
+def _check_match(given: Any) -> None:
+    require_columns(given.data, get_catalogue(last_catalogue()).column_names())
+
+
+@job("films.match", check=_check_match)
+async def match(
+    data: Annotated[Table, about("New films, with the columns of the last films.similar")],
+    top: Annotated[
+        int | None, about("Neighbours for each film; that run's by default", ge=1, le=100)
+    ] = None,
+) -> Outcome:
+    """Find new films' neighbours in the catalogue of the last films.similar."""
+    from nightmill.tasks.films import flows
+
+    return await flows.match(data, top)
+
+
+def load(_: Model) -> Callable[..., Scores]:
+    """The last catalogue answers, with the encoder that described it."""
+    from nightmill.tasks.films.scorer import serve
+
+    return serve
+
+
+for _family in FAMILIES.values():
+    scorer(_family, listed_as="neighbours")(load)

@@ -7,7 +7,13 @@ from typing import Literal
 from nightmill import Artifact, File, ModelUsed, Reading
 
 FAMILIES = {"seq2seq": "films", "auto": "films-bag", "lstm": "films-lstm"}  # of each encoder
-TAGS = ("genre", "director", "cast")
+PEOPLE = ("director", "cast")
+TAGS = ("genre", *PEOPLE)
+# Of new encoders. One of version 1 keeps the stemmer and the fixed blend that it was made with.
+VERSION = 2
+Columns = dict[str, list[str]]  # by role: id, text, title and the tags. Only cast has several
+Weights = dict[str, float]  # of the synopses' terms and of each tag, beside Pearson's 1
+Edge = tuple[Artifact, int]  # a shard's vectors, and its first film's place in the catalogue
 Condition = tuple[str, bool, list[str]]  # a column, and whether it must hold one of these or none
 Curve = list[tuple[float, float]]  # epochs done, and the loss
 Shares = dict[str, dict[str, float]]  # by metric and grade
@@ -37,11 +43,13 @@ class Filters:
 class Search:
     """What `films.similar` was asked for."""
 
-    columns: dict[str, str]  # by role: id, text, title and the tags
+    columns: Columns
     where: list[Condition]
+    only: list[Condition]
     filters: Filters
     encoder: str  # or "vectors", where the user gave them
     vectors: File | None
+    pretrained: str | None
     reuse: bool
     version: int | None
     top: int
@@ -72,6 +80,7 @@ class TrainingSettings:
 class BagModel:
     weights: Artifact
     encoder: Literal["auto"] = "auto"
+    version: int = 1
 
 
 @dataclass(frozen=True)
@@ -84,9 +93,17 @@ class LstmModel:
     width: int
     hidden: int
     weights: Artifact | None = None  # while it trains, the latest checkpoint
+    version: int = 1
 
 
 Stored = BagModel | LstmModel | None
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    source: str  # a hub's name or a folder
+    probe: Artifact  # its vector of a fixed text, which tells whether it is still the same model
+    known: list[Artifact]  # texts' hashes and vectors
 
 
 @dataclass(frozen=True)
@@ -106,6 +123,62 @@ class Catalogue:
     reading: Reading
     stored: Stored
     used: ModelUsed | None
+
+    @property
+    def version(self) -> int:
+        return self.stored.version if self.stored else VERSION
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Of distances. The last bin has no upper end."""
+
+    bin_width: float
+    cuts: list[float]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What a sample of the catalogue settles before all pairs are compared."""
+
+    weights: Weights
+    links: int  # shared people that the weights were learnt from
+    scale: Scale
+    top: int
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a reason can name: each film's people, genres and words."""
+
+    terms: Artifact
+    labels: Artifact  # each term's field and label
+
+
+@dataclass(frozen=True)
+class StoredCatalogue:
+    """All that it takes to list a film's neighbours, a new film's too."""
+
+    columns: Columns
+    chinese_only: bool
+    encoder: Stored
+    version: int
+    pretrained: Pretrained | None
+    lexicon: Artifact
+    edges: list[Edge]
+    scoring: Scoring
+    names: Artifact  # ids and titles
+    traits: Traits
+
+    def column_names(self) -> list[str]:
+        return [name for names in self.columns.values() for name in names]
+
+
+@dataclass(frozen=True)
+class NewFilms:
+    catalogue: Artifact
+    parts: list[Artifact]
+    reading: Reading
 
 
 @dataclass(frozen=True)
@@ -144,6 +217,13 @@ class BatchRange:
     first: int
     last: int
     reached: float  # epochs done at its end
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Artifact  # a checkpoint or, at the end, the weights alone
+    losses: list[float]  # of each range
+    spent_artifact: Artifact | None  # the checkpoint before, which `gc` may now remove
 
 
 @dataclass(frozen=True)
@@ -194,12 +274,22 @@ class SimilarResult:
     grade_cuts: dict[str, list[float]]
     grade_shares: dict[str, Shares]  # of all_pairs, and of the listed neighbours
     left_out: list[LeftOut]
+    weights: Weights
+    catalogue: Artifact  # a StoredCatalogue as JSON
 
 
 @dataclass(frozen=True)
-class Graded:
-    result: SimilarResult
-    rows: list[Artifact]
-    examples: list[tuple[str, str, float, str]]
+class MatchResult:
+    films: int
+    catalogue_films: int
+    left_out: list[LeftOut]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a report shows of the blend lists."""
+
+    examples: list[tuple[str, str, float, str, str]]
     lookup: Artifact
     in_lookup: int
+    left_out: list[LeftOut]

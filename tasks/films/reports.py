@@ -1,11 +1,21 @@
 """Each job's report."""
 
-from collections.abc import Collection
 from itertools import pairwise
 from typing import Any
 
 from nightmill import Chart, Grid, Lookup, Reading, Report, Series, counted
-from nightmill.tasks.films.records import TAGS, Curve, Graded, Histogram, Shares, SummariserResult
+from nightmill.tasks.films.records import (
+    Curve,
+    Histogram,
+    LeftOut,
+    Listing,
+    MatchResult,
+    Search,
+    Shares,
+    SimilarResult,
+    StoredCatalogue,
+    SummariserResult,
+)
 
 _ENCODERS = {
     "auto": "an encoder that learnt from the catalogue",
@@ -13,6 +23,7 @@ _ENCODERS = {
     "seq2seq": "the summariser's encoder",
     "vectors": "the vectors that you gave",
 }
+_SIGNALS = {"text": "shared words", "genre": "genres", "director": "directors", "cast": "actors"}
 
 
 def _loss_chart(curve: Curve) -> Chart:
@@ -51,38 +62,75 @@ def _histogram_chart(name: str, histogram: Histogram, note: str) -> Chart:
     return Chart(f"{name} of all pairs", [bars], name, "Pairs", note)
 
 
-def _grade_chart(title: str, shares: Shares, note: str = "") -> Chart:
+def _grade_chart(title: str, shares: Shares) -> Chart:
     bars = [
         Series(metric, list(one), [round(100 * share, 3) for share in one.values()], "bars")
         for metric, one in shares.items()
     ]
-    return Chart(title, bars, "Grade", "Share (%)", note)
+    return Chart(title, bars, "Grade", "Share (%)")
 
 
-def neighbours(graded: Graded, roles: Collection[str], curve: Curve, reading: Reading) -> Report:
-    result = graded.result
-    extras = ["the words that they share"] if "text" in roles else []
-    extras += [tag for tag in TAGS if tag in roles]
-    answer = [
-        f"Each of {result.films:,} films has its {result.top} most similar, found among all "
-        f"{counted(result.pairs, 'pair')}.",
-        f"Films are compared by {_ENCODERS[result.encoder]}. Order from the 'blend' list"
-        + (f", which also counts {' and '.join(extras)}." if extras else "."),
+def _weights_sentence(catalogue: StoredCatalogue) -> str:
+    scoring = catalogue.scoring
+    named = ", ".join(f"{_SIGNALS[field]} {weight:g}" for field, weight in scoring.weights.items())
+    said = f"Order from the 'blend' list, which adds with these weights: {named}."
+    if scoring.links:
+        people = counted(scoring.links, "credit")
+        return f"{said} They were learnt by hiding {people} of people who are in several films."
+    if catalogue.version == 1:
+        return f"{said} They are those of an earlier release; train the encoder again for better."
+    return said if named else "Order from the 'blend' list."
+
+
+def _lists(listing: Listing, films: int, table: str) -> list[Chart | Grid | Lookup]:
+    partly = f"The first {listing.in_lookup:,} films. " if listing.in_lookup < films else ""
+    note = f"{partly}These are the blend lists; the table {table} has all three metrics."
+    about = ["Score", "Grade", "In common"]
+    return [
+        Lookup("Look up a film", ["Similar film", *about], listing.lookup, note),
+        Grid("Examples", ["Film", "Most similar", *about], listing.examples),
     ]
-    if reading.dropped:
-        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in reading.dropped.items())
-        answer.append(f"Some rows were left out ({reasons}).")
-    partly = f"The first {graded.in_lookup:,} films. " if graded.in_lookup < result.films else ""
+
+
+def _left_out(films: list[LeftOut], reading: Reading) -> tuple[list[str], list[Grid]]:
+    reasons = "; ".join(f"{reason}: {count:,}" for reason, count in reading.dropped.items())
+    rows = [(film.row, film.id, film.title, film.reason) for film in films[:200]]
+    note = "The first 200; the job's result lists more." if len(films) > 200 else ""
+    grid = Grid("Films left out", ["Row", "Id", "Title", "Reason"], rows, note)
+    return [f"Some rows were left out ({reasons})."] if reasons else [], [grid] if rows else []
+
+
+def matches(result: MatchResult, listing: Listing, reading: Reading) -> Report:
+    answer = (
+        f"The lists of {counted(result.films, 'new film')} come from the "
+        f"{result.catalogue_films:,} films of the last films.similar. Order from the 'blend' list."
+    )
+    said, left_out = _left_out(result.left_out, reading)
+    return Report([answer, *said], [*_lists(listing, result.films, "film_matches"), *left_out])
+
+
+def neighbours(
+    result: SimilarResult,
+    listing: Listing,
+    catalogue: StoredCatalogue,
+    asked: Search,
+    curve: Curve,
+    reading: Reading,
+) -> Report:
+    among = (
+        "the films that --only selects" if asked.only else f"all {counted(result.pairs, 'pair')}"
+    )
+    also = f", and by the pretrained model {asked.pretrained}" if asked.pretrained else ""
+    said, left_out = _left_out(result.left_out, reading)
+    answer = [
+        f"Each of {result.films:,} films has its {result.top} most similar, found among {among}.",
+        f"Films are compared by {_ENCODERS[result.encoder]}{also}. {_weights_sentence(catalogue)}",
+        *said,
+    ]
     cuts = ", ".join(f"{cut:g}" for cut in result.grade_cuts["euclidean"])
     histograms, of_listed = result.histograms, result.grade_shares["neighbours"]
-    sections: list[Chart | Grid | Lookup] = [
-        Lookup(
-            "Look up a film",
-            ["Similar film", "Score", "Grade"],
-            graded.lookup,
-            f"{partly}These are the blend lists; the table film_neighbours has all three metrics.",
-        ),
-        Grid("Examples", ["Film", "Most similar", "Score", "Grade"], graded.examples),
+    sections = [
+        *_lists(listing, result.films, "film_neighbours"),
         _histogram_chart("Pearson correlation", histograms["pearson"], "Higher is more alike."),
         _histogram_chart(
             "Euclidean distance",
@@ -90,13 +138,9 @@ def neighbours(graded: Graded, roles: Collection[str], curve: Curve, reading: Re
             f"Lower is more alike; grades change at {cuts}. "
             "The last bar holds all greater distances too.",
         ),
-        _grade_chart("Grades of the listed neighbours", of_listed, "Blend is graded by fifths."),
+        _grade_chart("Grades of the listed neighbours", of_listed),
         _grade_chart("Grades of all pairs", result.grade_shares["all_pairs"]),
     ]
     if curve:
         sections.append(_loss_chart(curve))
-    if result.left_out:
-        rows = [(film.row, film.id, film.title, film.reason) for film in result.left_out[:200]]
-        note = "The first 200; the job's result lists more." if len(result.left_out) > 200 else ""
-        sections.append(Grid("Films left out", ["Row", "Id", "Title", "Reason"], rows, note))
-    return Report(answer, sections)
+    return Report(answer, [*sections, *left_out])

@@ -2,7 +2,9 @@
 
 import json
 import math
+import timeit
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,11 +23,25 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def is_faster(work: Callable[[], object], other: Callable[[], object]) -> bool:
+    """For telling a CPU's own instructions from emulated ones, which are several times slower."""
+    times = [[timeit.timeit(one, number=1) for one in (work, other)] for _ in range(10)]
+    return bool(np.less(*np.min(times, axis=0)))
+
+
+@cache
 def has_fast_bfloat16() -> bool:
-    """Ask once, in a job's first step, and pass the answer on: emulated bfloat16 is slow."""
+    """Whether this worker trains in bfloat16 without an error, and gains by it."""
     if torch.cuda.is_available():
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    try:
+        with torch.random.fork_rng([]), torch.autocast("cpu", torch.bfloat16):
+            torch.nn.LSTM(8, 8)(torch.ones(2, 2, 8))[0].sum().backward()
+    except RuntimeError:  # oneDNN has no such LSTM for an AVX2 CPU
+        return False
+    full = torch.ones(256, 256)
+    half = full.bfloat16()
+    return is_faster(lambda: half @ half, lambda: full @ full)
 
 
 def train(
@@ -35,8 +51,12 @@ def train(
     loss_of: Callable[[Batch], torch.Tensor],
     bfloat16: bool = False,
 ) -> float:
-    """One update for each batch; gives the mean loss."""
+    """One update for each batch; gives the mean loss.
+
+    A job's chunks may run on unlike workers, so one without fast `bfloat16` uses float32.
+    """
     model.train()
+    bfloat16 = bfloat16 and has_fast_bfloat16()
     device = next(model.parameters()).device
     total, count = torch.zeros((), device=device), 0
     for batch in batches:

@@ -7,10 +7,11 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from nightmill.tasks.films.maths import grades, neighbours, neighbours_torch, terms
+from nightmill.tasks.films.maths import blend, grades, neighbours, neighbours_torch
 from nightmill.tasks.films.maths.neighbours import Block
 
 FILMS = 700
+EVERY_FILM = np.ones(FILMS, bool)
 TILES = {
     "float32": neighbours.tile,
     "int8": neighbours_torch.int8_tile,
@@ -32,6 +33,11 @@ def vectors_of(kind):
     }[kind]
 
 
+def some_matches():
+    fields = {"text": sparse.random_array((FILMS, 90), density=0.02, rng=1)}
+    return blend.match_vectors(fields, {"text": 8}, FILMS)
+
+
 def brute_force(vectors, matches):
     vectors, matches = vectors.astype(float), matches.toarray().astype(float)
     pearson = 1 - cdist(vectors, vectors, "correlation")
@@ -42,8 +48,8 @@ def brute_force(vectors, matches):
     return scores
 
 
-def search(tile, vectors, matches, edges, top, scale):
-    blocks = [Block(vectors[a:b], matches[a:b], a) for a, b in edges]
+def search(tile, vectors, matches, edges, top, scale, allowed=EVERY_FILM):
+    blocks = [Block(vectors[a:b], matches[a:b], allowed[a:b], a) for a, b in edges]
     found = [[] for _ in blocks]
     for row in range(len(blocks)):
         for column in range(row, len(blocks)):
@@ -62,7 +68,7 @@ def search(tile, vectors, matches, edges, top, scale):
 def test_neighbours_equal_a_float64_brute_force(tile, kind, monkeypatch):
     monkeypatch.setattr(neighbours, "_WAITING", 20_000)  # so that it fills up
     vectors = vectors_of(kind)
-    matches = terms.match_vectors({"text": sparse.random_array((FILMS, 90), density=0.02, rng=1)})
+    matches = some_matches()
     truth = brute_force(vectors, matches)
     wanted = np.argsort(-truth, axis=2, kind="stable")[..., :5]
     for edges in [(0, FILMS)], [(0, 1), (1, 560), (560, FILMS)]:
@@ -73,6 +79,17 @@ def test_neighbours_equal_a_float64_brute_force(tile, kind, monkeypatch):
         if kind in ("plain", "duplicates", "uneven"):
             assert (films == wanted).all()
         assert (films[1] == wanted[1]).all()
+
+
+@pytest.mark.parametrize("tile", TILES.values(), ids=TILES)
+@pytest.mark.parametrize("every", [9, 300])
+def test_lists_hold_the_best_of_the_allowed_films_alone(tile, every):
+    vectors, matches, allowed = vectors_of("plain"), some_matches(), np.arange(FILMS) % every == 0
+    truth = np.where(allowed, brute_force(vectors, matches), -np.inf)
+    wanted = np.argsort(-truth, axis=2, kind="stable")[..., :5]
+    wanted[np.take_along_axis(truth, wanted, 2) == -np.inf] = neighbours.NOBODY
+    edges, scale = [(0, 560), (560, FILMS)], grades.scale_for(10)
+    assert (search(tile, vectors, matches, edges, 5, scale, allowed)[1] == wanted).all()
 
 
 @pytest.mark.parametrize(

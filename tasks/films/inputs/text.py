@@ -2,6 +2,7 @@
 
 import html
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 
@@ -11,6 +12,7 @@ from nightmill.tasks.learning.features import vocabulary
 HAN = cells.HAN
 MARKS = ("<PAD>", "<UNK>", "<GO>", "<EOS>")
 PAD, UNK, GO, EOS = range(4)
+BETWEEN_COLUMNS = "\x1f"  # joins the cells of several --cast columns, each a list of its own
 RARE = 3  # the classic method knows a word that it has seen more often than this
 
 _CHINESE_STOP_WORDS = """
@@ -68,7 +70,19 @@ def known_words(counts: Counter[str], limit: int, rare: int = RARE) -> list[str]
     return [*MARKS, *vocabulary(counts, rare + 1, limit)]
 
 
+def typed_names(cell: str) -> dict[str, str]:
+    """The genres or people that a cell lists, by their one spelling, without placeholders."""
+    typed = (
+        name
+        for one in unicodedata.normalize("NFKC", cell).split(BETWEEN_COLUMNS)
+        for name in cells.items(one, of_names=True)
+    )
+    return {
+        spelt: name
+        for name in typed
+        if not (cells.is_missing(spelt := cells.spelling(name)) or _PLACEHOLDER.fullmatch(spelt))
+    }
+
+
 def names(cell: str) -> list[str]:
-    """The distinct genres or people that a cell lists, in one spelling and without placeholders."""
-    found = dict.fromkeys(map(cells.spelling, cells.items(cells.fold(cell), of_names=True)))
-    return [name for name in found if not (cells.is_missing(name) or _PLACEHOLDER.fullmatch(name))]
+    return list(typed_names(cell))

@@ -1,13 +1,12 @@
 """The metrics, their five grades and the bins of their histograms."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 from numpy.typing import NDArray
 
-from nightmill.tasks.films.records import Histogram, Shares
+from nightmill.tasks.films.records import Histogram, Scale, Shares, Weights
 
 METRICS = ("pearson", "euclidean", "blend")
 GRADES = ("strong", "fairly strong", "moderate", "fairly weak", "weak")
@@ -16,12 +15,15 @@ BINS = 40  # 0.05 wide for Pearson, so that each cut point is an edge
 PAIR_COUNTS = (BINS, BINS, len(GRADES))  # by Pearson bin, distance bin and distance grade
 
 
-@dataclass(frozen=True)
-class Scale:
-    """Of distances. The last bin has no upper end."""
+# The cosine that films much alike have in each field: all their genres, or about one rare name.
+_CLOSE = {"text": 0.1, "genre": 1.0, "director": 0.1, "cast": 0.1}
 
-    bin_width: float
-    cuts: list[float]
+
+def cuts_of(scale: Scale, weights: Weights) -> dict[str, list[float]]:
+    """Blend's are Pearson's, as shares of what a close match in every signal would score."""
+    close = 1 + sum(weight * _CLOSE[field] for field, weight in weights.items())
+    blend = [round(cut * close, 3) for cut in PEARSON_CUTS]
+    return dict(zip(METRICS, [[*PEARSON_CUTS], scale.cuts, blend], strict=True))
 
 
 def scale_for(typical_distance: float, cuts: Sequence[float] = ()) -> Scale:
@@ -47,6 +49,6 @@ def of_pairs(pairs: NDArray[Any]) -> list[Any]:
 
 def shares(counts: Iterable[Sequence[int]]) -> Shares:
     return {
-        metric: {grade: count / sum(one) for grade, count in zip(GRADES, one, strict=True)}
+        metric: {grade: count / max(1, sum(one)) for grade, count in zip(GRADES, one, strict=True)}
         for metric, one in zip(METRICS, counts, strict=False)
     }

@@ -10,6 +10,7 @@ blend. Of equal scores the earlier film wins.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,13 +18,14 @@ from numba import njit
 from numpy.typing import NDArray
 from scipy import sparse
 
-from nightmill.tasks.films.maths.grades import BINS, GRADES, PAIR_COUNTS, Scale
+from nightmill.tasks.films.maths.grades import BINS, GRADES, PAIR_COUNTS
+from nightmill.tasks.films.records import Scale
 
 F = TypeVar("F")
 _STRIP = 512  # rows of the tile that are in memory at a time
 _RUN = 512  # columns screened against the same bars
 _WAITING = 1 << 21  # candidates held back, since later pairs rule most of them out
-_NOBODY = 2**31 - 1
+NOBODY = 2**31 - 1  # fills a list for which too few films are allowed
 _LAST_BIN, _GRADES = np.float32(BINS - 1), len(GRADES)
 
 
@@ -35,6 +37,7 @@ class Side(NamedTuple):
     spreads: NDArray[np.float64]  # lengths after centring
     units: NDArray[np.float64]  # what 1 in a rough vector stands for
     errors: NDArray[np.float64]  # a pair's rough correlation is within the sum of its two
+    allowed: NDArray[np.bool_]  # to stand in another film's list
     first: int  # the first film's place in the catalogue
     scores: NDArray[np.float64]  # (metric, film, rank)
     films: NDArray[np.int32]
@@ -51,7 +54,17 @@ class Block:
 
     vectors: NDArray[Any]
     matches: sparse.csr_array
+    allowed: NDArray[np.bool_]
     first: int = 0
+
+    # A served catalogue meets many new films, and works these out once.
+    @cached_property
+    def measures(self) -> tuple[NDArray[Any], ...]:
+        return _measures(self.vectors, int8=False)
+
+    @cached_property
+    def postings(self) -> tuple[Any, Any, Any]:
+        return _arrays(self.matches.tocsc())
 
 
 def comparable(vectors: NDArray[Any]) -> NDArray[np.bool_]:
@@ -62,15 +75,14 @@ def comparable(vectors: NDArray[Any]) -> NDArray[np.bool_]:
     return usable
 
 
-def side_of(block: Block, top: int, int8: bool = False) -> tuple[Side, NDArray[Any]]:
-    """With the films' rough vectors: centred, of length 1, and rounded."""
-    count, width = block.vectors.shape
-    means, spreads = block.vectors.mean(axis=1, dtype=float), np.empty(count)
+def _measures(vectors: NDArray[Any], int8: bool) -> tuple[NDArray[Any], ...]:
+    count, width = vectors.shape
+    means, spreads = vectors.mean(axis=1, dtype=float), np.empty(count)
     units, errors = np.ones(count), np.full(count, (width + 2) * 2.0**-24)
     rough = np.empty((count, width), np.int8 if int8 else np.float32)
     for start in range(0, count, 128):
         rows = slice(start, start + 128)
-        centred = block.vectors[rows] - means[rows, None]
+        centred = vectors[rows] - means[rows, None]
         spreads[rows] = np.sqrt(np.einsum("ij,ij->i", centred, centred))
         if int8:
             units[rows] = np.abs(centred).max(axis=1) / spreads[rows] / 127
@@ -80,9 +92,19 @@ def side_of(block: Block, top: int, int8: bool = False) -> tuple[Side, NDArray[A
             centred -= rough[rows]
             lost = np.sqrt(np.einsum("ij,ij->i", centred, centred)) * units[rows]
             errors[rows] += lost + lost * lost / 2
-    lowest, nobody = np.full((3, count, top), -np.inf), np.full((3, count, top), _NOBODY, np.int32)
+    return means, spreads, units, errors, rough
+
+
+def side_of(block: Block, top: int, int8: bool = False) -> tuple[Side, NDArray[Any]]:
+    """With the films' rough vectors: centred, of length 1, and rounded."""
+    means, spreads, units, errors, rough = (
+        _measures(block.vectors, int8) if int8 else block.measures
+    )
+    shape = (3, len(rough), top)
+    lowest, nobody = np.full(shape, -np.inf), np.full(shape, NOBODY, np.int32)
     lists = lowest, nobody, lowest.copy(), lowest[..., 0].copy()
-    return Side(block.vectors, means, spreads, units, errors, block.first, *lists), rough
+    side = Side(block.vectors, means, spreads, units, errors, block.allowed, block.first, *lists)
+    return side, rough
 
 
 def kernel(**options: Any) -> Callable[[F], F]:
@@ -114,8 +136,9 @@ def _case(a: Side, b: Side, i: int, j: Any, product: Any, match: float, sign: fl
 
 @kernel(inline="always")
 def _matters(a: Side, b: Side, i: int, j: Any, best: Any) -> Any:
-    found = (best[0] >= a.bars[0, i]) | (best[1] >= a.bars[1, i]) | (best[2] >= a.bars[2, i])
-    return found | (best[0] >= b.bars[0, j]) | (best[1] >= b.bars[1, j]) | (best[2] >= b.bars[2, j])
+    to_a = (best[0] >= a.bars[0, i]) | (best[1] >= a.bars[1, i]) | (best[2] >= a.bars[2, i])
+    to_b = (best[0] >= b.bars[0, j]) | (best[1] >= b.bars[1, j]) | (best[2] >= b.bars[2, j])
+    return (to_a & b.allowed[j]) | (to_b & a.allowed[i])
 
 
 @kernel()
@@ -148,9 +171,9 @@ def offer(a: Side, b: Side, candidates: Any) -> None:
             product, square = _exact(a.vectors[i], b.vectors[j], a.means[i], b.means[j])
             pearson = product / (a.spreads[i] * b.spreads[j])
             for m, score in enumerate((pearson, -square, pearson + match)):
-                if score >= a.bars[m, i]:
+                if score >= a.bars[m, i] and b.allowed[j]:
                     _insert(a, m, i, score, b.first + j)
-                if score >= b.bars[m, j]:
+                if score >= b.bars[m, j] and a.allowed[i]:
                     _insert(b, m, j, score, a.first + i)
 
 
@@ -201,9 +224,9 @@ def _scan(
                     waiting[held, 2], waiting[held, 3] = products[k], matches[j]
                     held += 1
                     for m, worst in enumerate(_case(a, b, i, j, products[k], matches[j], -1.0)):
-                        if worst > a.bars[m, i]:
+                        if worst > a.bars[m, i] and b.allowed[j]:
                             _raise_floor(a, m, i, worst)
-                        if worst > b.bars[m, j]:
+                        if worst > b.bars[m, j] and a.allowed[i]:
                             _raise_floor(b, m, j, worst)
             if held > len(waiting) - _RUN:
                 offer(a, b, waiting[:held])
@@ -233,7 +256,7 @@ def tile(
     is_diagonal, int8 = rows.first == columns.first, int8_matmul is not None
     a, a_rough = side_of(rows, top, int8)
     b, b_rough = (a, a_rough) if is_diagonal else side_of(columns, top, int8)
-    lexical = _arrays(rows.matches), _arrays(columns.matches.tocsc())
+    lexical = _arrays(rows.matches), columns.postings
     ruler = (scale.bin_width**-2, *(np.float32(cut / scale.bin_width) for cut in scale.cuts))
     counts, waiting = np.zeros(PAIR_COUNTS, np.int64), np.empty((_WAITING, 4))
     space, held = (np.zeros(len(b_rough)), np.empty(_RUN, np.uint16), counts.ravel(), waiting), 0
@@ -245,6 +268,10 @@ def tile(
         held = _scan(a, b, start, products, lexical, ruler, space, held)
     offer(a, b, waiting[:held])
     return a, b, counts
+
+
+def lists_of(side: Side, pairs: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    return {"scores": side.scores, "films": side.films, "pairs": pairs}
 
 
 def merged(one: dict[str, NDArray[Any]], other: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

@@ -1,25 +1,34 @@
 """`neighbours.tile` with a faster screen, in int8 or on a GPU. Candidates are scored as ever."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nightmill.tasks.films.maths.grades import BINS, GRADES, PAIR_COUNTS, Scale
+from nightmill.tasks.films.maths.grades import BINS, GRADES, PAIR_COUNTS
 from nightmill.tasks.films.maths.neighbours import Block, Tile, offer, side_of, tile
-from nightmill.tasks.learning.training import best_device
+from nightmill.tasks.films.records import Scale
+from nightmill.tasks.learning.training import best_device, is_faster
 
 _STRIP = 2048  # rows of the tile that are on the GPU at a time
 
 
-def has_exact_int8() -> bool:
-    """Without VNNI instructions, the CPU's int8 products saturate."""
-    return bool(torch.cpu._is_vnni_supported())
-
-
 def _int8_matmul(left: NDArray[Any], right: NDArray[Any], out: NDArray[Any]) -> None:
     torch._int_mm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(out))
+
+
+@cache
+def has_exact_int8() -> bool:
+    """Without VNNI instructions, the CPU's int8 products saturate, or are emulated slowly."""
+    rows = np.random.default_rng(0).choice(np.array([-127, 127], np.int8), (256, 256))
+    out, floats = np.empty((256, 256), np.int32), torch.from_numpy(rows).float()
+    try:
+        gains = is_faster(lambda: _int8_matmul(rows, rows.T, out), lambda: floats @ floats.T)
+    except RuntimeError:
+        return False
+    return gains and np.array_equal(out, floats @ floats.T)
 
 
 def int8_tile(rows: Block, columns: Block, top: int, scale: Scale) -> Tile:
@@ -38,11 +47,14 @@ def _sparse(matrix: Any) -> torch.Tensor:
     ).coalesce()
 
 
-def _hopeful(score: torch.Tensor, error: Any, is_pair: torch.Tensor, top: int) -> torch.Tensor:
-    """Pairs whose best case reaches the worst case of the last in their row's or column's list."""
-    worst = (score - error).masked_fill_(~is_pair, -torch.inf)
-    bars = [worst.topk(min(top, worst.shape[d]), d).values.amin(d, keepdim=True) for d in (0, 1)]
-    return is_pair & torch.ge(score + error, torch.minimum(*bars))
+def _hopeful(score: torch.Tensor, error: Any, listable: list[torch.Tensor], top: int) -> Any:
+    """Pairs whose best case reaches the worst case of the last in their column's or row's list."""
+    found = torch.zeros_like(listable[0])
+    for axis, allowed in enumerate(listable):
+        worst = (score - error).masked_fill_(~allowed, -torch.inf)
+        bars = worst.topk(min(top, worst.shape[axis]), axis).values.amin(axis, keepdim=True)
+        found |= allowed & (score + error >= bars)
+    return found
 
 
 def gpu_tile(rows: Block, columns: Block, top: int, scale: Scale) -> Tile:
@@ -61,9 +73,10 @@ def gpu_tile(rows: Block, columns: Block, top: int, scale: Scale) -> Tile:
         cross, level = 2 * spread * spreads, spread**2 + spreads**2 + width * (mean - means) ** 2
         square = level - cross * pearson
         matches = torch.sparse.mm(_sparse(rows.matches[strip]), postings).to_dense()
-        wanted = _hopeful(pearson, error, is_pair, top)
-        wanted |= _hopeful(-square, cross * error + 1e-9 * level, is_pair, top)
-        wanted |= _hopeful(pearson + matches, error, is_pair, top)
+        listable = [is_pair & _on_device(one) for one in (a.allowed[strip, None], b.allowed)]
+        wanted = _hopeful(pearson, error, listable, top)
+        wanted |= _hopeful(-square, cross * error + 1e-9 * level, listable, top)
+        wanted |= _hopeful(pearson + matches, error, listable, top)
         i, j = wanted.nonzero().T
         found = torch.stack([start + i.double(), j.double(), pearson[wanted], matches[wanted]], 1)
         offer(a, b, found.cpu().numpy())

@@ -1,4 +1,4 @@
-"""Texts as terms, and the sparse vectors whose product is the lexical part of `blend`.
+"""Texts and lists of names as terms.
 
 A term is a word, a Chinese character, or a character with its neighbour. It is known by a
 64-bit hash, so that shards of a catalogue agree on it without sharing a dictionary.
@@ -16,18 +16,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
+from snowballstemmer.english_stemmer import EnglishStemmer
 
 from nightmill.tasks.films.inputs.text import HAN, UNK
+from nightmill.tasks.films.records import VERSION
 
 _UNSPACED = f"{HAN}\u3040-\u30ff\u0e00-\u0e7f"  # with kana and Thai
 _TOKEN = re.compile(f"[^\\W_{_UNSPACED}]+|\\S")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
-_STEM_LETTERS = 7  # stored encoders depend on it
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that multiplying by it loses nothing
-
-# What a perfect match adds to `blend`, beside a Pearson correlation of at most 1. The text's
-# weight was tuned on the benchmark's catalogues; the others are a judgement.
-WEIGHTS = {"text": 8.0, "genre": 0.6, "director": 0.5, "cast": 1.0}
 
 
 @dataclass(frozen=True)
@@ -69,12 +66,14 @@ def excerpts(shards: Iterable[Terms], every: int, longest: int) -> Terms:
     return _numbered(np.concatenate(texts), np.cumsum([0, *map(len, texts)]))
 
 
-def _hashes(words: Iterable[str]) -> NDArray[np.uint64]:
+def hashes_of(words: Iterable[str]) -> NDArray[np.uint64]:
     digests = (hashlib.blake2b(word.encode(), digest_size=8).digest() for word in words)
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def _indexed(texts: Iterable[list[str]]) -> tuple[list[str], NDArray[np.int32], NDArray[np.int64]]:
+def indexed(
+    texts: Iterable[Iterable[str]],
+) -> tuple[list[str], NDArray[np.int32], NDArray[np.int64]]:
     index: dict[str, int] = defaultdict(count().__next__)
     tokens: list[int] = []
     starts = [0]
@@ -86,26 +85,27 @@ def _indexed(texts: Iterable[list[str]]) -> tuple[list[str], NDArray[np.int32], 
 
 def of_lists(lists: Iterable[list[str]]) -> Terms:
     """Each item is a term: a genre, say, or an actor."""
-    items, tokens, starts = _indexed(lists)
-    return Terms(_hashes(items), tokens, starts)
+    items, tokens, starts = indexed(lists)
+    return Terms(hashes_of(items), tokens, starts)
 
 
 def of_words(texts: Iterable[list[str]], known: list[str]) -> Terms:
     """For an LSTM: each token is its word's place in the vocabulary."""
-    words, tokens, starts = _indexed(texts)
+    words, tokens, starts = indexed(texts)
     places = {word: place for place, word in enumerate(known)}
     ids = np.array([places.get(word, UNK) for word in words], np.int32)
     return Terms(np.arange(len(known), dtype=np.uint64), ids[tokens], starts)
 
 
-def _stem(word: str) -> str:
+def _truncated(word: str) -> str:
     is_plural = len(word) > 3 and word[-1] == "s" != word[-2]
-    return word[: len(word) - is_plural][:_STEM_LETTERS] if word.isalpha() else word
+    return word[: len(word) - is_plural][:7] if word.isalpha() else word
 
 
-def of_texts(cleaned: Iterable[str]) -> Terms:
-    words, tokens, starts = _indexed(map(_TOKEN.findall, cleaned))
-    single = _hashes(map(_stem, words))[tokens]
+def of_texts(cleaned: Iterable[str], version: int = VERSION) -> Terms:
+    words, tokens, starts = indexed(map(_TOKEN.findall, cleaned))
+    stem = _truncated if version == 1 else EnglishStemmer().stemWord
+    single = hashes_of(stem(word) if len(word) > 2 else word for word in words)[tokens]
     unspaced = np.array([bool(_IS_UNSPACED(word)) for word in words], bool)[tokens]
     # Each token offers two terms: the pair that ends with it, and itself.
     hashes = np.column_stack([np.roll(single, 1) * _MIXER + single, single])
@@ -123,31 +123,3 @@ def tf_idf(counts: sparse.csr_array, weights: NDArray[Any]) -> sparse.csr_array:
     return sparse.csr_array(
         (values.astype(np.float32), counts.indices, counts.indptr), counts.shape
     )
-
-
-def lexicon(shards: Iterable[Terms], field: str) -> tuple[NDArray[np.uint64], NDArray[np.float32]]:
-    """The terms by which films can match, and their weights."""
-    keys, total = np.zeros(0, np.uint64), 0
-    films: NDArray[Any] = np.zeros(0)
-    uses: NDArray[Any] = np.zeros(0)
-    for shard in shards:
-        at, keys = pd.factorize(np.append(keys, shard.keys))
-        films = np.bincount(at, np.append(films, np.bincount(shard.counts().indices)))
-        uses = np.bincount(at, np.append(uses, np.bincount(shard.tokens)))
-        total += len(shard)
-    weights = np.log((total + 1) / films)
-    if field != "text":
-        return keys, weights.astype(np.float32)
-    # A term that returns within one synopsis is mostly a name or its subject. The commonest terms
-    # would take most of the time, and the encoder already covers them.
-    weights = weights**1.5 * np.sqrt((uses + 1) / (films + 1))
-    useful = films <= max(100, total / 20)
-    return keys[useful], weights[useful].astype(np.float32)
-
-
-def match_vectors(fields: dict[str, sparse.csr_array]) -> sparse.csr_array:
-    """Side by side, scaled so that the product of two rows is the weighted sum of cosines."""
-    matrix = sparse.hstack([rows * WEIGHTS[name] ** 0.5 for name, rows in fields.items()], "csr")
-    # On this grid float64 sums the products exactly, so equal films tie in any order of summing.
-    matrix.data = (np.round(matrix.data * 2**20) / 2**20).astype(np.float32)
-    return matrix

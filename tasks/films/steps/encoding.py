@@ -1,8 +1,7 @@
 """From a catalogue to its terms, and to vectors by the default encoder, shard by shard."""
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
 
 from nightmill import (
     Artifact,
@@ -17,10 +16,11 @@ from nightmill import (
 )
 from nightmill.tasks.films.inputs import catalogue, text
 from nightmill.tasks.films.inputs.vectors import open_vectors
-from nightmill.tasks.films.maths import bag, terms
+from nightmill.tasks.films.maths import bag, blend, terms
 from nightmill.tasks.films.records import (
     FAMILIES,
     TAGS,
+    VERSION,
     BagModel,
     Catalogue,
     LstmModel,
@@ -49,6 +49,8 @@ def read_catalogue(data: Table, search: Search) -> Catalogue:
     rows, reading = catalogue.read_films(data, search, stored)
     films, left_out = rows[rows.reason == ""], rows[rows.reason != ""]
     catalogue.require_two(len(films), reading)
+    if not films.allowed.any():
+        raise DataError("--only selects none of the films, so none could be a neighbour.")
     if search.top > (most := MAX_NEIGHBOURS // len(films)):
         raise DataError(f"For {len(films):,} films --top is at most {most}.")
     if search.vectors and len(matrix := open_vectors(search.vectors)) != reading.rows:
@@ -67,25 +69,25 @@ def read_catalogue(data: Table, search: Search) -> Catalogue:
     return Catalogue(shards, len(films), store.put_frame(left_out), reading, stored, used)
 
 
-@step
-def find_terms(films: Artifact) -> dict[str, Artifact]:
+def terms_of(films: pd.DataFrame, version: int) -> dict[str, terms.Terms]:
     """Of the synopses, and of each column of tags."""
-    table, found = artifacts().get_arrow(films), {}
-    for field in ("text", *TAGS):
-        if field in table.column_names:
-            cells = table[field].to_pylist()
-            one = terms.of_lists(map(text.names, cells)) if field in TAGS else terms.of_texts(cells)
-            found[field] = artifacts().put_arrays(vars(one))
-    return found
+    found = {"text": terms.of_texts(films.text.tolist(), version)} if "text" in films else {}
+    tags = (tag for tag in TAGS if tag in films)
+    return found | {tag: terms.of_lists(map(text.names, films[tag].tolist())) for tag in tags}
 
 
 @step
-def weigh_terms(shards: list[dict[str, Artifact]]) -> Artifact:
-    arrays: dict[str, Any] = {}
+def find_terms(films: Artifact, version: int) -> dict[str, Artifact]:
+    found = terms_of(artifacts().get_frame(films), version)
+    return {field: artifacts().put_arrays(vars(one)) for field, one in found.items()}
+
+
+@step
+def weigh_terms(shards: list[dict[str, Artifact]], version: int) -> Artifact:
+    lexicon: blend.Lexicon = {}
     for field in shards[0]:
-        keys, weights = terms.lexicon((get_terms(shard[field]) for shard in shards), field)
-        arrays |= {f"{field}/keys": keys, f"{field}/weights": weights}
-    return artifacts().put_arrays(arrays)
+        lexicon |= blend.lexicon((get_terms(shard[field]) for shard in shards), field, version)
+    return artifacts().put_arrays(lexicon)
 
 
 @step
@@ -110,7 +112,8 @@ def train_bag(
 @step
 def combine_bags(sample: Artifact, halves: list[Artifact]) -> BagModel:
     tables = [artifacts().get_arrays(half)["table"] for half in halves]
-    return BagModel(artifacts().put_arrays(bag.combine(get_terms(sample), tables)))
+    weights = artifacts().put_arrays(bag.combine(get_terms(sample), tables))
+    return BagModel(weights, version=VERSION)
 
 
 @step

@@ -1,7 +1,7 @@
 """Trains and uses the summariser and the contrastive LSTM encoder, a checkpoint to a chunk."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain, islice
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -27,11 +27,13 @@ from nightmill.tasks.films.maths import bag, terms
 from nightmill.tasks.films.maths.rouge import rouge
 from nightmill.tasks.films.records import (
     FAMILIES,
+    VERSION,
     BatchRange,
     Evaluation,
     Hardware,
     LstmModel,
     TextShard,
+    Trained,
     TrainingSettings,
 )
 from nightmill.tasks.films.steps.encoding import TRAINING_FILMS, get_terms
@@ -71,8 +73,7 @@ def train_lstm(
     hardware: Hardware,
     ranges: list[BatchRange],
     is_last: bool,
-) -> tuple[Artifact, list[float]]:
-    """A checkpoint, or at the end the weights alone, and each range's loss."""
+) -> Trained:
     lstm, losses = _loaded(model, settings.seed), []
     if word_vectors and not model.weights:
         lstm.embed(**artifacts().get_arrays(word_vectors))
@@ -84,7 +85,7 @@ def train_lstm(
         except ArithmeticError as error:
             raise DataError(f"{error} Try another --seed.") from None
         metric("loss", one.reached, losses[-1])
-    return artifacts().put_arrays(lstm.arrays(is_last)), losses
+    return Trained(artifacts().put_arrays(lstm.arrays(is_last)), losses, model.weights)
 
 
 def _summaries(model: LstmModel, texts: list[str]) -> list[str]:
@@ -133,19 +134,31 @@ def sample_synopses(
     table = bag.lsa(terms.tf_idf(matrix, weights), WIDTH, np.random.default_rng(seed))
     vectors = {"places": np.arange(len(words)), "table": bag.unit(table) * weights[:, None]}
     stop_words = store.put_json(sorted(text.STOP_WORDS))
-    model = LstmModel("lstm", store.put_json(words), stop_words, False, len(words), WIDTH, 128)
+    known = store.put_json(words)
+    model = LstmModel("lstm", known, stop_words, False, len(words), WIDTH, 128, version=VERSION)
     shard = TextShard(store.put_arrays(vars(ids)), len(ids), len(ids.tokens))
     return model, store.put_arrays(vectors), shard
 
 
+def lstm_encoder(model: LstmModel) -> Callable[[list[str]], tuple[bag.Floats, int]]:
+    """Gives cleaned texts' vectors, and the number of them of which it knows no word."""
+    encoder = _loaded(model).encoder
+
+    def encode(texts: list[str]) -> tuple[bag.Floats, int]:
+        ids = _ids(model, texts, _ENCODED_WORDS).split()
+        strangers = sum((words == text.UNK).all() for words in ids)
+        return encoder.vectors(ids, pooled=model.encoder == "lstm"), strangers
+
+    return encode
+
+
 @step
 def encode_with_lstm(model: LstmModel, films: Artifact) -> Artifact:
-    ids = _ids(model, artifacts().get_arrow(films)["text"].to_pylist(), _ENCODED_WORDS).split()
-    if strangers := sum((words == text.UNK).all() for words in ids):
+    vectors, strangers = lstm_encoder(model)(artifacts().get_arrow(films)["text"].to_pylist())
+    if strangers:
         log(
             f"The encoder knows no word of {counted(strangers, 'film')}, so only their blend lists "
             "mean anything. --max-unknown leaves such films out.",
             "warning",
         )
-    vectors = _loaded(model).encoder.vectors(ids, pooled=model.encoder == "lstm")
     return artifacts().put_arrays({"vectors": vectors})

@@ -1,0 +1,159 @@
+"""From the best lists to rows with titles, grades and reasons, and to what a report shows."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from scipy import sparse
+
+from nightmill import Artifact, artifacts, step
+from nightmill.tasks.films.maths import grades, reasons
+from nightmill.tasks.films.maths.grades import GRADES, METRICS
+from nightmill.tasks.films.maths.neighbours import NOBODY
+from nightmill.tasks.films.records import (
+    Catalogue,
+    LeftOut,
+    Listing,
+    SimilarResult,
+    StoredCatalogue,
+    Traits,
+)
+from nightmill.tasks.films.steps.encoding import get_terms
+from nightmill.tasks.films.steps.search import merged
+
+_LOOKUP_ROWS, _LISTED = 100_000, 10_000  # they bound the size of a report and of a result
+
+
+def _put_traits(terms: Any, labels: pd.DataFrame) -> Traits:
+    return Traits(artifacts().put_arrays(vars(terms)), artifacts().put_frame(labels))
+
+
+@step
+def find_traits(films: Artifact) -> Traits:
+    return _put_traits(*reasons.traits_of(artifacts().get_frame(films)))
+
+
+@step
+def index_films(shards: list[Artifact], traits: list[Traits]) -> tuple[Artifact, Traits]:
+    """The ids, titles and traits of the films that can be compared, by their place."""
+    store = artifacts()
+    frames = list(map(store.get_frame, shards))
+    found = reasons.index(
+        (get_terms(one.terms), store.get_frame(one.labels), (frame.reason == "").to_numpy())
+        for one, frame in zip(traits, frames, strict=True)
+    )
+    films = pd.concat([frame[frame.reason == ""] for frame in frames], ignore_index=True)
+    return store.put_frame(films[["id", "title"]]), _put_traits(*found)
+
+
+class Lister:
+    """Words lists of neighbours from one catalogue."""
+
+    def __init__(self, catalogue: StoredCatalogue) -> None:
+        store, traits, scoring = artifacts(), catalogue.traits, catalogue.scoring
+        self.names = store.get_arrow(catalogue.names).combine_chunks()
+        self.reasons = reasons.Reasons(get_terms(traits.terms), store.get_arrow(traits.labels))
+        # With the distances negated, a score's grade is the number of cut points above it.
+        cuts = grades.cuts_of(scoring.scale, scoring.weights)
+        self._cuts = np.array([*cuts.values()]) * [[1], [-1], [1]]
+
+    def rows(
+        self, names: pa.Table, traits: sparse.csr_array, best: dict[str, NDArray[Any]]
+    ) -> pa.Table:
+        """For films of those names and traits; `best` holds (metric, film, rank) arrays."""
+        film, metric, rank = np.nonzero(best["films"].swapaxes(0, 1) != NOBODY)
+        others, scores = best["films"][metric, film, rank], best["scores"][metric, film, rank]
+        scores[metric == 0] = scores[metric == 0].clip(-1, 1)
+        scores[metric == 1] = -np.sqrt(-scores[metric == 1])
+        levels = (scores[:, None] < self._cuts[metric]).sum(axis=1)
+        return pa.table(
+            {
+                "film_id": names["id"].take(film),
+                "metric": pa.array(METRICS).take(metric),
+                "rank": rank.astype(np.int32) + 1,
+                "neighbour_id": self.names["id"].take(others),
+                "score": np.where(metric == 1, np.abs(scores), scores),
+                "grade": pa.array(GRADES).take(levels),
+                "title": names["title"].take(film),
+                "neighbour_title": self.names["title"].take(others),
+                "reason": self.reasons.of_pairs(traits, film, others),
+            }
+        )
+
+
+@step
+def list_neighbours(
+    catalogue: StoredCatalogue, first: int, lists: list[Artifact]
+) -> tuple[Artifact, Artifact]:
+    """One shard's rows, and its counts of all pairs and of the listed grades."""
+    best, lister = merged(lists), Lister(catalogue)
+    own = slice(first, first + best["films"].shape[1])
+    rows = lister.rows(lister.names[own], lister.reasons.rows[own], best)
+    listed = np.zeros((len(METRICS), len(GRADES)), int)
+    for one in rows.group_by(["metric", "grade"]).aggregate([([], "count_all")]).to_pylist():
+        listed[METRICS.index(one["metric"]), GRADES.index(one["grade"])] = one["count_all"]
+    counts = {"pairs": best["pairs"], "listed": listed}
+    return artifacts().put_frame(rows), artifacts().put_arrays(counts)
+
+
+def _label(id: str, title: str) -> str:
+    return f"{title} ({id})" if title else id
+
+
+def listing_of(parts: list[Artifact], frames: list[Artifact]) -> Listing:
+    """`frames` hold the films that were left out, perhaps among others."""
+    store, lists, room = artifacts(), dict[str, list[Any]](), _LOOKUP_ROWS
+    names = ("film_id", "title", "neighbour_id", "neighbour_title", "score", "grade", "reason")
+    for part in parts:
+        if room <= 0:
+            break
+        rows = store.get_arrow(part).filter(
+            (pc.field("metric") == "blend") & (pc.field("rank") <= 10)
+        )
+        columns = (rows[name].to_numpy().tolist() for name in names)
+        for id, title, other, its_title, score, grade, reason in zip(*columns, strict=True):
+            if (label := _label(id, title)) not in lists and room <= 0:
+                break
+            row = (_label(other, its_title), round(score, 3), grade, reason)
+            lists.setdefault(label, []).append(row)
+            room -= 1
+    entries: list[Any] = list(lists.items())
+    examples: list[Any] = [(label, *best[0]) for label, best in entries[:: len(entries) // 8 + 1]]
+    missing = pd.concat(one[one.reason != ""] for one in map(store.get_frame, frames))
+    missing = missing.sort_values("row", kind="stable")[:_LISTED]
+    left_out = [LeftOut(one.id, one.title, one.row, one.reason) for one in missing.itertuples()]
+    for one in left_out:
+        entries.append((_label(one.id, one.title), [(f"Left out: {one.reason}", None, None, None)]))
+    return Listing(examples, store.put_json(entries), len(lists), left_out)
+
+
+@step
+def summarise(
+    found: Catalogue,
+    catalogue: StoredCatalogue,
+    shards: list[tuple[Artifact, Artifact]],
+    encoder: str,
+) -> tuple[SimilarResult, Listing]:
+    store, scoring = artifacts(), catalogue.scoring
+    frames = [found.left_out, *(shard.films for shard in found.shards)]
+    listing = listing_of([rows for rows, _ in shards], frames)
+    counts = [store.get_arrays(one) for _, one in shards]
+    pairs, listed = (np.sum([one[name] for one in counts], axis=0) for name in ("pairs", "listed"))
+    result = SimilarResult(
+        sum(shard.count for shard in found.shards),
+        int(pairs.sum()),
+        scoring.top,
+        encoder,
+        found.used.version if found.used else None,
+        grades.histograms(pairs, scoring.scale),
+        grades.cuts_of(scoring.scale, scoring.weights),
+        {"all_pairs": grades.shares(grades.of_pairs(pairs)), "neighbours": grades.shares(listed)},
+        listing.left_out,
+        scoring.weights,
+        store.put_json(asdict(catalogue)),
+    )
+    return result, listing

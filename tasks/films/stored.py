@@ -1,0 +1,20 @@
+"""Finds the catalogue that the last `films.similar` of this name left."""
+
+from nightmill import Artifact, DataError, NotFound, artifacts, latest_result, restored
+from nightmill.tasks.films.records import StoredCatalogue
+
+
+def last_catalogue() -> Artifact:
+    if not (stored := latest_result("films.similar").get("catalogue")):
+        raise NotFound(
+            "The last films.similar is from an earlier release, which kept no catalogue. "
+            "Run it again."
+        )
+    return Artifact(stored)
+
+
+def get_catalogue(stored: Artifact) -> StoredCatalogue:
+    catalogue = restored(StoredCatalogue, artifacts().get_json(stored))
+    if catalogue.encoder is None:
+        raise DataError("The last films.similar used --vectors, so it cannot describe a new film.")
+    return catalogue
