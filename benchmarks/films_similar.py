@@ -9,15 +9,27 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pandas as pd
 import psutil
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from benchmarks.harness import Mill, Row, best_time, real_file, scratch_mill, speed
+from benchmarks.harness import (
+    Mill,
+    Row,
+    best_time,
+    free_port,
+    is_listening,
+    real_file,
+    scratch_mill,
+    speed,
+    until,
+)
 from nightmill.tasks.films.inputs.text import names
 from nightmill.tasks.films.maths import grades, neighbours, neighbours_torch
 
@@ -74,21 +86,27 @@ def quality(films: pd.DataFrame, rows: pd.DataFrame, metric: str = "blend") -> t
     return float(np.mean(overlaps)), float(np.mean(hits))
 
 
+def reaches(scores: tuple[float, float], target: tuple[float, float]) -> bool:
+    return all(round(score, 3) >= least for score, least in zip(scores, target, strict=True))
+
+
 def shown(scores: tuple[float, float]) -> str:
     return "{:.3f}, {:.3f}".format(*scores)
 
 
-def tf_idf_rows(films: pd.DataFrame, **settings) -> pd.DataFrame:
-    terms = TfidfVectorizer(sublinear_tf=True, dtype=np.float32, **settings).fit_transform(
-        films.synopsis
-    )
+def words_of(films: pd.DataFrame, **settings):
+    tf_idf = TfidfVectorizer(sublinear_tf=True, dtype=np.float32, **settings)
+    return tf_idf.fit_transform(films.synopsis)
+
+
+def cosine_rows(films: pd.DataFrame, terms) -> pd.DataFrame:
     best = []
     for start in range(0, len(films), 1024):
         scores = (terms[start : start + 1024] @ terms.T).toarray()
         np.fill_diagonal(scores[:, start:], -1)
         top = np.argpartition(-scores, 10)[:, :10]
         best.append(np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1)), 1))
-    ids, ranks = films.id.to_numpy(), np.tile(np.arange(10), len(films))
+    ids, ranks = films.id.to_numpy(), np.tile(np.arange(1, 11), len(films))
     near = ids[np.vstack(best).ravel()]
     return pd.DataFrame(
         {"film_id": ids.repeat(10), "metric": "blend", "rank": ranks, "neighbour_id": near}
@@ -104,10 +122,64 @@ def neighbours_of(mill: Mill, data: Path, *options: str) -> tuple[pd.DataFrame, 
 
 
 def quality_row(name: str, films: pd.DataFrame, rows: pd.DataFrame, target, **settings) -> Row:
-    ours, peer = quality(films, rows), quality(films, tf_idf_rows(films, **settings))
-    met = ours[0] >= target[0] and ours[1] >= target[1]
+    ours, peer = (
+        quality(films, rows),
+        quality(films, cosine_rows(films, words_of(films, **settings))),
+    )
+    met = reaches(ours, target)
     measure = f"Similar films, {name}: J@3, hit@10"
     return Row(measure, shown(ours), f"TF-IDF {shown(peer)}", shown(target), met)
+
+
+def short_synopses(mill: Mill) -> Iterator[Row]:
+    films = netflix()
+    films[["id", "synopsis", "listed_in", "cast"]].to_csv(mill.folder / "netflix.csv", index=False)
+    ours = neighbours_of(
+        mill, mill.folder / "netflix.csv", "--genre", "listed_in", "--cast", "cast"
+    )[0]
+    tags = TfidfVectorizer(analyzer=names, dtype=np.float32)
+    fields = [words_of(films, stop_words="english"), 0.3**0.5 * tags.fit_transform(films.listed_in)]
+    theirs = cosine_rows(films, sparse.hstack([*fields, tags.fit_transform(films.cast)], "csr"))
+    peer = "sum of TF-IDF cosines, genres at 0.3:"
+    hits, counts = (
+        [score(films, rows) for rows in (ours, theirs)] for score in (quality, unsuitable)
+    )
+    measure = "Netflix with genres and cast: hit@10"
+    yield Row(measure, f"{hits[0][1]:.3f}", f"{peer} {hits[1][1]:.3f}", "0.44", hits[0][1] >= 0.44)
+    measure = "Netflix: of 596 children's titles, those with an adult one in the top 3"
+    yield Row(measure, str(counts[0]), f"{peer} {counts[1]}", "20", counts[0] <= 20)
+
+
+def served(mill: Mill, films: pd.DataFrame) -> Row:
+    """Synopses that the catalogue does not hold, each in a request of its own."""
+    mill.settings["token"], port, times = "token", free_port(), []
+    server = mill.start("web", "--port", port)
+    until(lambda: is_listening(port))
+    url = f"http://127.0.0.1:{port}/api/models/films-bag/default/predict"
+    with httpx.Client(
+        headers={"Authorization": "Bearer token"}, timeout=60, trust_env=False
+    ) as api:
+        for text in films.synopsis[:101]:
+            started = time.perf_counter()
+            api.post(url, json={"records": [{"synopsis": text[5:]}]}).raise_for_status()
+            times.append(1000 * (time.perf_counter() - started))
+    mill.kill(server)
+    median, slow = np.percentile(times[1:], [50, 95])
+    measure = "A new film's top 10 among 9,216, served over HTTP: median, 95th percentile"
+    return Row(measure, f"{median:.0f} ms, {slow:.0f} ms", "", "under 50 ms", slow < 50)
+
+
+def with_pretrained(mill: Mill, english: pd.DataFrame, chinese: pd.DataFrame) -> Iterator[Row]:
+    for name, films, model, target in [
+        ("TMDB", english, "all-MiniLM-L6-v2", (0.35, 0.81)),
+        ("Douban", chinese, "paraphrase-multilingual-MiniLM-L12-v2", (0.303, 0.160)),
+    ]:
+        films[["id", "synopsis"]].to_csv(path := mill.folder / "texts.csv", index=False)
+        rows, seconds = neighbours_of(mill, path, "--pretrained", f"sentence-transformers/{model}")
+        ours = quality(films, rows)
+        met = reaches(ours, target)
+        measure = f"{name} with --pretrained {model}: J@3, hit@10"
+        yield Row(measure, f"{shown(ours)} ({seconds:.0f} s)", "", shown(target), met)
 
 
 def all_pairs() -> Iterator[Row]:
@@ -165,10 +237,11 @@ def measure() -> Iterator[Row]:
     with scratch_mill(concurrency=2) as mill:
         english[["id", "synopsis"]].to_csv(mill.folder / "tmdb.csv", index=False)
         rows = neighbours_of(mill, mill.folder / "tmdb.csv")[0]  # which also fills numba's cache
-        yield quality_row("TMDB", english, rows, (0.320, 0.758), stop_words="english")
+        yield quality_row("TMDB", english, rows, (0.324, 0.778), stop_words="english")
         rows, ours = neighbours_of(mill, path)
         settings = {"analyzer": "char", "ngram_range": (1, 2), "min_df": 2, "max_df": 0.5}
-        yield quality_row("Douban", chinese, rows, (0.298, 0.160), **settings)
+        yield quality_row("Douban", chinese, rows, (0.303, 0.164), **settings)
+        yield served(mill, chinese)
 
         script, database = Path(__file__).with_name("films_script.py"), mill.folder / "script.db"
         threads = {name: "2" for name in os.environ if name.endswith("_NUM_THREADS")}
@@ -182,4 +255,7 @@ def measure() -> Iterator[Row]:
         yield speed(
             "films.similar, 9,216 films to their top 10 in the database", ours, peer, theirs, 2
         )
+        yield from short_synopses(mill)
         yield memory(mill, chinese)
+        if find_spec("sentence_transformers"):
+            yield from with_pretrained(mill, english, chinese)

@@ -1,7 +1,7 @@
 """Training the summariser; and describing films and finding their neighbours."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -26,7 +26,6 @@ from nightmill.tasks.films.records import (
     Pretrained,
     Scoring,
     Search,
-    Shard,
     Stored,
     StoredCatalogue,
     SummariserResult,
@@ -97,9 +96,10 @@ async def similar(data: Table, asked: Search, settings: TrainingSettings) -> Out
     describing: list[Any] = [
         _describe(found, terms, asked.encoder, settings),
         encoding.weigh_terms(terms, version),
-        _encode_pretrained(asked.pretrained, frames, settings.gpu_queue),
+        _traits(frames),
+        _encode_pretrained(asked.pretrained, frames, terms, settings.gpu_queue),
     ]
-    (vectors, model, curve), lexicon, outside = await gather(describing)
+    (vectors, model, curve), lexicon, its_traits, outside = await gather(describing)
     if outside:
         both = await gather(map(partial(pretrained.add_pretrained, outside), frames, vectors))
         vectors, outside = [v for v, _ in both], replace(outside, known=[k for _, k in both])
@@ -113,11 +113,14 @@ async def similar(data: Table, asked: Search, settings: TrainingSettings) -> Out
     require_two(films, found.reading)
 
     progress(None, "comparing all pairs")
+    firsts = accumulate((shard.count for shard in shards), initial=0)
+    edges = [(s.vectors, first) for s, first in zip(shards, firsts, strict=False) if s.vectors]
+    measuring = search.measure(edges, films, asked, version, outside.own_share if outside else 1)
     comparing: list[Any] = [
-        _all_pairs(shards, films, asked, version, settings.gpu_queue),
-        _index(frames, shards),
+        _all_pairs(edges, measuring, settings.gpu_queue),
+        listing.index_films([shard.films for shard in shards], its_traits),
     ]
-    (edges, lists, scoring), (names, traits) = await gather(comparing)
+    (lists, scoring), (names, traits) = await gather(comparing)
     catalogue = StoredCatalogue(
         asked.columns, asked.filters.chinese_only, model, version, outside, lexicon, edges,
         scoring, names, traits,
@@ -139,9 +142,9 @@ async def similar(data: Table, asked: Search, settings: TrainingSettings) -> Out
 
 async def match(data: Table, top: int | None) -> Outcome:
     progress(None, "reading")
-    new = await matching.read_new_films(data)
+    new = await matching.read_new_films(data, top)
     progress(None, "matching")
-    matched = await gather(matching.match_films(new.catalogue, part, top) for part in new.parts)
+    matched = await gather(matching.match_films(new.catalogue, part, new.top) for part in new.parts)
     result, listed, reading = await matching.summarise_matches(new, matched)
     tables = {"film_matches": Rows([rows for rows, _ in matched], built_in=True)}
     return Outcome(result, tables, None, reports.matches(result, listed, reading), [reading])
@@ -217,28 +220,30 @@ async def _describe(
 
 
 async def _encode_pretrained(
-    source: str | None, frames: list[Artifact], gpu_queue: str | None
+    source: str | None,
+    frames: list[Artifact],
+    terms: list[dict[str, Artifact]],
+    gpu_queue: str | None,
 ) -> Pretrained | None:
     """The pretrained model, if one is asked for, with a vector for every synopsis."""
     if not source:
         return None
-    model, new = await pretrained.find_new_texts(source, frames).on(gpu_queue)
+    synopses = [one["text"] for one in terms]
+    model, new = await pretrained.find_new_texts(source, frames, synopses).on(gpu_queue)
     encoded = await gather(pretrained.encode_texts(model, texts).on(gpu_queue) for texts in new)
     return replace(model, known=model.known + encoded)
 
 
-async def _index(frames: list[Artifact], shards: list[Shard]) -> tuple[Artifact, Traits]:
-    traits = await gather(map(listing.find_traits, frames))
-    return await listing.index_films([shard.films for shard in shards], traits)
+async def _traits(frames: list[Artifact]) -> list[Traits]:
+    """One at a time, so that they fill the gaps beside training and do not hold it up."""
+    return [await listing.find_traits(films) for films in frames]
 
 
 async def _all_pairs(
-    shards: list[Shard], films: int, asked: Search, version: int, gpu_queue: str | None
-) -> tuple[list[Edge], list[list[Artifact]], Scoring]:
+    edges: list[Edge], measuring: Awaitable[tuple[Scoring, search.Screen]], gpu_queue: str | None
+) -> tuple[list[list[Artifact]], Scoring]:
     """For each shard, the best lists that each tile of the upper triangle has found."""
-    firsts = accumulate((shard.count for shard in shards), initial=0)
-    edges = [(s.vectors, first) for s, first in zip(shards, firsts, strict=False) if s.vectors]
-    scoring, screen = await search.measure(edges, films, asked, version)
+    scoring, screen = await measuring
     count, screen = len(edges), "gpu" if gpu_queue else screen
     # Tiles on the diagonal are half the work, so they go last.
     places = [(row, row + gap) for gap in reversed(range(count)) for row in range(count - gap)]
@@ -250,4 +255,4 @@ async def _all_pairs(
     for place, tile in zip(places, tiles, strict=True):
         for edge, best in zip(place, tile, strict=False):
             lists[edge].append(best)
-    return edges, lists, scoring
+    return lists, scoring

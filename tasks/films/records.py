@@ -104,6 +104,7 @@ class Pretrained:
     source: str  # a hub's name or a folder
     probe: Artifact  # its vector of a fixed text, which tells whether it is still the same model
     known: list[Artifact]  # texts' hashes and vectors
+    own_share: float  # of a film's vector, which the catalogue's own encoder keeps
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,7 @@ class StoredCatalogue:
 class NewFilms:
     catalogue: Artifact
     parts: list[Artifact]
+    top: int
     reading: Reading
 
 
@@ -282,6 +284,7 @@ class SimilarResult:
 class MatchResult:
     films: int
     catalogue_films: int
+    grade_shares: Shares
     left_out: list[LeftOut]
 
 

@@ -106,7 +106,9 @@ def matches(result: MatchResult, listing: Listing, reading: Reading) -> Report:
         f"{result.catalogue_films:,} films of the last films.similar. Order from the 'blend' list."
     )
     said, left_out = _left_out(result.left_out, reading)
-    return Report([answer, *said], [*_lists(listing, result.films, "film_matches"), *left_out])
+    chart = _grade_chart("Grades of the listed neighbours", result.grade_shares)
+    lists = _lists(listing, result.films, "film_matches")
+    return Report([answer, *said], [*lists, chart, *left_out])
 
 
 def neighbours(

@@ -46,9 +46,8 @@ class Matcher:
         else:
             own = bag.encode(self._bag, synopses)
         if model := self.catalogue.pretrained:
-            return blend.with_pretrained(
-                own, pretrained.encode(model.source, films.synopsis.tolist())
-            )
+            others = pretrained.encode(model.source, films.synopsis.tolist())
+            return blend.with_pretrained(own, others, model.own_share)
         return own
 
     def match(

@@ -3,11 +3,13 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from nightmill.tasks.films import flows
 from nightmill.tasks.films.inputs import text
-from nightmill.tasks.films.maths import bag, rouge, seq2seq, terms
+from nightmill.tasks.films.maths import bag, rouge, seq2seq, terms, weighing
 from nightmill.tasks.films.records import TextShard
 
 
@@ -58,6 +60,28 @@ def test_terms_weigh_as_scikit_learns_character_pairs_do():
         texts
     )
     np.testing.assert_allclose((ours @ ours.T).toarray(), (theirs @ theirs.T).toarray(), atol=1e-6)
+
+
+def test_english_words_meet_at_their_stems():
+    story, stories, universe, university = terms.of_texts(
+        ["story stories universe university"]
+    ).tokens
+    assert story == stories != universe != university
+
+
+def test_the_weights_are_those_that_a_general_optimiser_finds():
+    rng = np.random.default_rng(0)
+    signals = rng.normal(size=(3, 200, 20))  # (signal, link, candidate)
+    truth = np.tensordot([0.8, 2, 0.4], signals, 1) + rng.gumbel(size=(200, 20))
+    wanted = truth == truth.max(axis=1, keepdims=True)
+
+    def loss(logs):
+        scores = np.tensordot(np.exp(logs[0] + np.append(0, logs[1:])), signals, 1)
+        return weighing._PRIOR / 2 * logs @ logs - log_softmax(scores, axis=1)[wanted].sum()
+
+    link = np.arange(200).repeat(20)
+    ours = weighing.fit(signals.reshape(3, -1), link, np.ones(4000), wanted.ravel())
+    np.testing.assert_allclose(ours, np.exp(minimize(loss, np.zeros(3)).x[1:]), rtol=1e-3)
 
 
 def test_the_written_out_gradient_equals_autograds():

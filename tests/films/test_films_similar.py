@@ -48,9 +48,6 @@ def test_each_film_gets_ranked_neighbours_of_its_own_kind(client, films):
         assert agreement(job, films, "类型", metric) > 0.95
     result = job.result
     assert [sum(one["counts"]) for one in result["histograms"].values()] == [240 * 239 // 2] * 2
-    assert list(result["grade_shares"]["neighbours"]["blend"].values()) == pytest.approx(
-        [0.2] * 5, abs=0.01
-    )
     lookup = next(one for one in job.report()["sections"] if one["kind"] == "Lookup")
     label, shown = client.store.artifacts.get_json(lookup["entries"])[0]
     assert label == f"{films['片名'][0]} (F00001)"

@@ -1,14 +1,21 @@
+import os
+import platform
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
-from nightmill.client import JobFailed
+from nightmill import DataError, JobFailed
+from nightmill.storage import cleanup
 from nightmill.tasks.films import demo, flows
 from nightmill.tasks.films.inputs import corpus
 from nightmill.tasks.films.steps import pairs as pair_steps
 from nightmill.tasks.learning import training
+from support import age_artifacts
 
 SMALL = {"hidden": 16, "epochs": 1}
 
@@ -92,6 +99,47 @@ def test_an_interrupted_run_ends_with_the_same_weights(client, lcsts, monkeypatc
         len(calls) == sum(chunk["step"].endswith("train_lstm") for chunk in broken.chunks()) + 1 > 4
     )
     assert weights(client, broken) == weights(client, whole)
+
+
+def test_gc_keeps_only_the_checkpoint_that_a_retry_needs(client, lcsts, monkeypatch):
+    monkeypatch.setattr(flows, "WORDS_PER_CHUNK", 2500)
+    real, calls = training.train, []
+
+    def stopping(*arguments):
+        calls.append(None)
+        if len(calls) == 4:
+            raise DataError("stopped")
+        return real(*arguments)
+
+    def checkpoints_after_gc():
+        age_artifacts(client.store.settings.home)
+        cleanup.collect(client.store)
+        files = client.store.settings.home.glob("artifacts/*/*")
+        return sum(b"optimiser/" in file.read_bytes()[:20_000] for file in files)
+
+    monkeypatch.setattr(training, "train", stopping)
+    with pytest.raises(JobFailed, match="stopped"):
+        train(client, lcsts, epochs=2)
+    assert checkpoints_after_gc() == 1
+    resumed = client.job(client.jobs()[0]["id"]).retry().wait()
+    assert checkpoints_after_gc() == 0
+    assert weights(client, resumed) == weights(client, train(client, lcsts, epochs=2))
+
+
+def test_a_worker_with_only_avx2_carries_on_a_bfloat16_job():
+    script = """
+import numpy as np, torch
+from nightmill.tasks.films.maths.neighbours_torch import has_exact_int8
+from nightmill.tasks.learning import training
+lstm = torch.nn.LSTM(8, 8)
+loss_of = lambda batch: lstm(batch)[0].sum()
+training.train(lstm, torch.optim.SGD(lstm.parameters()), [torch.ones(3, 2, 8)], loss_of, True)
+assert not training.has_fast_bfloat16() and not has_exact_int8()
+"""
+    if platform.machine() != "x86_64" or torch.cuda.is_available():
+        pytest.skip("it imitates an x86 CPU without a GPU")
+    variables = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", script], env=variables, check=True)
 
 
 def test_lcsts_is_read_in_pieces_in_any_encoding(client, lcsts, monkeypatch):

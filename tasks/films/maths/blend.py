@@ -24,7 +24,9 @@ _WEIGHTS = {
 _CAPS = {"text": 0.1, "director": 0.15, "cast": 0.15}
 # Lengths are drawn this far towards the usual one, or a short text's words would count for more.
 _PIVOT = 0.6
-_OWN_SHARE = 1 / 3  # of Pearson, beside a pretrained model
+# Terms in a synopsis at which a pretrained model and our own signals count alike. Ours learn more
+# from long texts, of which such a model reads only the beginning.
+_EVEN_LENGTH = 120
 
 
 def lexicon(shards: Iterable[Terms], field: str, version: int) -> Lexicon:
@@ -68,11 +70,14 @@ def term_vectors(terms: Terms, known: Lexicon, field: str) -> sparse.csr_array:
     return rows
 
 
-def starting_weights(fields: Iterable[str], version: int, is_pretrained: bool) -> Weights:
+def own_share(terms_per_film: float) -> float:
+    """Of the synopsis's part in the blend, beside a pretrained model."""
+    return round(terms_per_film / (terms_per_film + _EVEN_LENGTH), 2)
+
+
+def starting_weights(fields: Iterable[str], version: int, own_share: float) -> Weights:
     weights = {field: _WEIGHTS[version][field] for field in fields}
-    if is_pretrained:  # it is added to the synopsis's signals, and their sum scaled back
-        weights["text"] = round(weights["text"] * _OWN_SHARE, 2)
-    return weights
+    return weights | ({"text": round(weights["text"] * own_share, 2)} if "text" in weights else {})
 
 
 def centred(vectors: NDArray[Any]) -> Floats:
@@ -80,10 +85,10 @@ def centred(vectors: NDArray[Any]) -> Floats:
     return unit(vectors - vectors.mean(axis=1, keepdims=True))
 
 
-def with_pretrained(own: Floats, pretrained: NDArray[Any]) -> Floats:
+def with_pretrained(own: Floats, pretrained: NDArray[Any], own_share: float) -> Floats:
     """Side by side, so that their correlation is a weighted mean of the two."""
     others = centred(pretrained.astype(np.float32))
-    return np.hstack([centred(own) * _OWN_SHARE**0.5, others * (1 - _OWN_SHARE) ** 0.5])
+    return np.hstack([centred(own) * own_share**0.5, others * (1 - own_share) ** 0.5])
 
 
 def match_vectors(fields: Fields, weights: Weights, films: int) -> sparse.csr_array:

@@ -15,8 +15,8 @@ BINS = 40  # 0.05 wide for Pearson, so that each cut point is an edge
 PAIR_COUNTS = (BINS, BINS, len(GRADES))  # by Pearson bin, distance bin and distance grade
 
 
-# The cosine that films much alike have in each field: all their genres, or about one rare name.
-_CLOSE = {"text": 0.1, "genre": 1.0, "director": 0.1, "cast": 0.1}
+# The cosine that films much alike have in each field. Many of them share no person at all.
+_CLOSE = {"text": 0.1, "genre": 1.0, "director": 0.05, "cast": 0.05}
 
 
 def cuts_of(scale: Scale, weights: Weights) -> dict[str, list[float]]:

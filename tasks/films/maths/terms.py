@@ -44,9 +44,10 @@ class Terms:
     def counts(self) -> sparse.csr_array:
         """(text, term)"""
         parts = (np.ones(len(self.tokens), np.float32), self.tokens, self.starts)
-        matrix = sparse.csr_array(parts, (len(self), len(self.keys)), copy=True)
+        # Transposing sorts in linear time.
+        matrix = sparse.csr_array(parts, (len(self), len(self.keys))).tocsc()
         matrix.sum_duplicates()
-        return matrix
+        return matrix.tocsr()
 
     def within(self, keys: NDArray[np.uint64]) -> "Terms":
         """Only those terms, numbered by their place in `keys`."""

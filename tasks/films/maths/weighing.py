@@ -70,8 +70,10 @@ def learn(vectors: NDArray[Any], fields: Fields, start: Weights) -> tuple[Weight
     owners = [field for field in PEOPLE if field in fields]
     people = sparse.hstack([fields[field] for field in owners], "csr")
     entries, rng = people.tocoo(), np.random.default_rng(0)
-    is_link = np.bincount(entries.col)[entries.col] > 1
-    chosen = rng.permutation(np.flatnonzero(is_link))[:_LINKS]
+    credits = np.bincount(entries.col)[entries.col]
+    links = np.flatnonzero(credits > 1)
+    # Each person is as likely to be drawn, or a few prolific ones would set the weights.
+    chosen = links[np.argsort(rng.exponential(credits[links]))[:_LINKS]]
     if not len(chosen):
         return start, 0
     films, names = entries.row[chosen], entries.col[chosen]

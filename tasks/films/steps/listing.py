@@ -1,6 +1,7 @@
 """From the best lists to rows with titles, grades and reasons, and to what a report shows."""
 
 from dataclasses import asdict
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,8 @@ from nightmill.tasks.films.records import (
 from nightmill.tasks.films.steps.encoding import get_terms
 from nightmill.tasks.films.steps.search import merged
 
-_LOOKUP_ROWS, _LISTED = 100_000, 10_000  # they bound the size of a report and of a result
+# They bound the size of a report and of a result.
+_LOOKUP_ROWS, _LOOKUP_RANKS, _LISTED = 150_000, 10, 10_000
 
 
 def _put_traits(terms: Any, labels: pd.DataFrame) -> Traits:
@@ -85,6 +87,13 @@ class Lister:
         )
 
 
+def count_grades(rows: pa.Table) -> NDArray[Any]:
+    listed = np.zeros((len(METRICS), len(GRADES)), int)
+    for one in rows.group_by(["metric", "grade"]).aggregate([([], "count_all")]).to_pylist():
+        listed[METRICS.index(one["metric"]), GRADES.index(one["grade"])] = one["count_all"]
+    return listed
+
+
 @step
 def list_neighbours(
     catalogue: StoredCatalogue, first: int, lists: list[Artifact]
@@ -93,42 +102,44 @@ def list_neighbours(
     best, lister = merged(lists), Lister(catalogue)
     own = slice(first, first + best["films"].shape[1])
     rows = lister.rows(lister.names[own], lister.reasons.rows[own], best)
-    listed = np.zeros((len(METRICS), len(GRADES)), int)
-    for one in rows.group_by(["metric", "grade"]).aggregate([([], "count_all")]).to_pylist():
-        listed[METRICS.index(one["metric"]), GRADES.index(one["grade"])] = one["count_all"]
-    counts = {"pairs": best["pairs"], "listed": listed}
+    counts = {"pairs": best["pairs"], "listed": count_grades(rows)}
     return artifacts().put_frame(rows), artifacts().put_arrays(counts)
 
 
-def _label(id: str, title: str) -> str:
-    return f"{title} ({id})" if title else id
+def _labels(ids: Any, titles: Any) -> list[str]:
+    ids, titles = ids.cast(pa.string()), titles.cast(pa.string())
+    titled = pc.binary_join_element_wise(titles, " (", ids, ")", "")
+    labels: list[str] = pc.if_else(pc.equal(titles, ""), ids, titled).to_pylist()
+    return labels
 
 
-def listing_of(parts: list[Artifact], frames: list[Artifact]) -> Listing:
+def _entries(rows: pa.Table) -> list[tuple[str, list[Any]]]:
+    """Each film's label, with its neighbours as a report shows them."""
+    firsts = np.flatnonzero(rows["rank"].to_numpy() == 1)
+    labels = _labels(rows["film_id"].take(firsts), rows["title"].take(firsts))
+    others = _labels(rows["neighbour_id"], rows["neighbour_title"])
+    about = (rows[name].to_numpy().tolist() for name in ("grade", "reason"))
+    shown = list(zip(others, rows["score"].to_numpy().round(3).tolist(), *about, strict=True))
+    bounds = pairwise([*firsts.tolist(), len(rows)])
+    return [(label, shown[first:last]) for label, (first, last) in zip(labels, bounds, strict=True)]
+
+
+def listing_of(parts: list[Artifact], frames: list[Artifact], top: int) -> Listing:
     """`frames` hold the films that were left out, perhaps among others."""
-    store, lists, room = artifacts(), dict[str, list[Any]](), _LOOKUP_ROWS
-    names = ("film_id", "title", "neighbour_id", "neighbour_title", "score", "grade", "reason")
-    for part in parts:
-        if room <= 0:
-            break
-        rows = store.get_arrow(part).filter(
-            (pc.field("metric") == "blend") & (pc.field("rank") <= 10)
-        )
-        columns = (rows[name].to_numpy().tolist() for name in names)
-        for id, title, other, its_title, score, grade, reason in zip(*columns, strict=True):
-            if (label := _label(id, title)) not in lists and room <= 0:
-                break
-            row = (_label(other, its_title), round(score, 3), grade, reason)
-            lists.setdefault(label, []).append(row)
-            room -= 1
-    entries: list[Any] = list(lists.items())
+    store, most = artifacts(), _LOOKUP_ROWS // min(top, _LOOKUP_RANKS)
+    is_shown = (pc.field("metric") == "blend") & (pc.field("rank") <= _LOOKUP_RANKS)
+    found = (_entries(store.get_arrow(part).filter(is_shown)) for part in parts)
+    entries: list[Any] = list(islice(chain.from_iterable(found), most))
     examples: list[Any] = [(label, *best[0]) for label, best in entries[:: len(entries) // 8 + 1]]
     missing = pd.concat(one[one.reason != ""] for one in map(store.get_frame, frames))
     missing = missing.sort_values("row", kind="stable")[:_LISTED]
     left_out = [LeftOut(one.id, one.title, one.row, one.reason) for one in missing.itertuples()]
-    for one in left_out:
-        entries.append((_label(one.id, one.title), [(f"Left out: {one.reason}", None, None, None)]))
-    return Listing(examples, store.put_json(entries), len(lists), left_out)
+    labels = _labels(pa.array(missing.id), pa.array(missing.title))
+    absent = [
+        (label, [(f"Left out: {one.reason}", None, None, None)])
+        for label, one in zip(labels, left_out, strict=True)
+    ]
+    return Listing(examples, store.put_json(entries + absent), len(entries), left_out)
 
 
 @step
@@ -140,7 +151,7 @@ def summarise(
 ) -> tuple[SimilarResult, Listing]:
     store, scoring = artifacts(), catalogue.scoring
     frames = [found.left_out, *(shard.films for shard in found.shards)]
-    listing = listing_of([rows for rows, _ in shards], frames)
+    listing = listing_of([rows for rows, _ in shards], frames, scoring.top)
     counts = [store.get_arrays(one) for _, one in shards]
     pairs, listed = (np.sum([one[name] for one in counts], axis=0) for name in ("pairs", "listed"))
     result = SimilarResult(

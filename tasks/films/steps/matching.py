@@ -1,19 +1,21 @@
 """`films.match`: new films against the stored catalogue, a batch to a chunk."""
 
+import numpy as np
 import pandas as pd
 
 from nightmill import Artifact, DataError, Reading, Table, artifacts, read_batches, step
 from nightmill.tasks.films.inputs import catalogue
+from nightmill.tasks.films.maths import grades
 from nightmill.tasks.films.records import Listing, MatchResult, NewFilms
 from nightmill.tasks.films.scorer import matcher_of
-from nightmill.tasks.films.steps.listing import listing_of
+from nightmill.tasks.films.steps.listing import count_grades, listing_of
 from nightmill.tasks.films.stored import get_catalogue, last_catalogue
 
 FILMS_PER_CHUNK = 2000
 
 
 @step
-def read_new_films(data: Table) -> NewFilms:
+def read_new_films(data: Table, top: int | None) -> NewFilms:
     known = get_catalogue(stored := last_catalogue())
     frames: list[pd.DataFrame] = []
     for sheet in read_batches(data, 20_000, known.column_names()):
@@ -24,16 +26,16 @@ def read_new_films(data: Table) -> NewFilms:
         raise DataError("The file lists no film.")
     firsts = range(0, len(films), FILMS_PER_CHUNK)
     parts = [artifacts().put_frame(films[first : first + FILMS_PER_CHUNK]) for first in firsts]
-    return NewFilms(stored, parts, sheet.reading)
+    return NewFilms(stored, parts, top or known.scoring.top, sheet.reading)
 
 
 @step
-def match_films(stored: Artifact, part: Artifact, top: int | None) -> tuple[Artifact, Artifact]:
+def match_films(stored: Artifact, part: Artifact, top: int) -> tuple[Artifact, Artifact]:
     """The rows, and the films with the reasons why some were left out."""
     store, matcher = artifacts(), matcher_of(stored)
     films = store.get_frame(part)
     ids = films.id if "id" in matcher.catalogue.columns else None
-    rows, films["reason"] = matcher.match(films, top or matcher.catalogue.scoring.top, ids)
+    rows, films["reason"] = matcher.match(films, top, ids)
     return store.put_frame(rows), store.put_frame(films[["id", "title", "row", "reason"]])
 
 
@@ -46,6 +48,7 @@ def summarise_matches(
     catalogue.count_left_out(films, new.reading)
     if not (count := int((films.reason == "").sum())):
         raise DataError(f"No film can be matched. {catalogue.left_out(new.reading)}")
-    listing = listing_of([rows for rows, _ in matched], frames)
+    listing = listing_of([rows for rows, _ in matched], frames, new.top)
     size = len(store.get_arrow(get_catalogue(new.catalogue).names))
-    return MatchResult(count, size, listing.left_out), listing, new.reading
+    listed = np.sum([count_grades(store.get_arrow(rows)) for rows, _ in matched], axis=0)
+    return MatchResult(count, size, grades.shares(listed), listing.left_out), listing, new.reading

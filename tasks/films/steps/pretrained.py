@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from nightmill import Artifact, DataError, artifacts, counted, log, step
 from nightmill.tasks.films.maths import blend, terms
 from nightmill.tasks.films.records import Pretrained
+from nightmill.tasks.films.steps.encoding import get_terms
 from nightmill.tasks.films.stored import get_catalogue, last_catalogue
 
 TEXTS_PER_CHUNK = 2000  # about a minute's work for a small model on one core
@@ -69,7 +70,9 @@ def _arrays(stored: Iterable[Artifact]) -> Iterable[dict[str, NDArray[Any]]]:
 
 
 @step
-def find_new_texts(source: str, shards: list[Artifact]) -> tuple[Pretrained, list[Artifact]]:
+def find_new_texts(
+    source: str, shards: list[Artifact], synopses: list[Artifact]
+) -> tuple[Pretrained, list[Artifact]]:
     """The model with the vectors that it has given before, and the other texts in chunks."""
     store, known = artifacts(), []
     source = os.path.abspath(source) if os.path.isdir(source) else source
@@ -89,7 +92,9 @@ def find_new_texts(source: str, shards: list[Artifact]) -> tuple[Pretrained, lis
                 chunks.append(store.put_json(new))
                 new = []
     log(f"{counted(count, 'new text')} to encode with {source}")
-    return Pretrained(source, probe, known), chunks + ([store.put_json(new)] if new else [])
+    lengths = np.concatenate([np.diff(get_terms(one).starts) for one in synopses])
+    model = Pretrained(source, probe, known, blend.own_share(float(lengths.mean())))
+    return model, chunks + ([store.put_json(new)] if new else [])
 
 
 @step
@@ -109,7 +114,7 @@ def add_pretrained(model: Pretrained, films: Artifact, own: Artifact) -> tuple[A
     for one in _arrays(model.known):
         places = pd.Index(one["keys"]).get_indexer(keys)
         vectors[places >= 0] = one["vectors"][places[places >= 0]]
-    whole = blend.with_pretrained(store.get_arrays(own)["vectors"], vectors)
+    whole = blend.with_pretrained(store.get_arrays(own)["vectors"], vectors, model.own_share)
     distinct, firsts = np.unique(keys, return_index=True)
     kept: dict[str, Any] = {"keys": distinct, "vectors": vectors[firsts]}
     return store.put_arrays({"vectors": whole}), store.put_arrays(kept)

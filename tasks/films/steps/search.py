@@ -70,7 +70,9 @@ def _even_sample(edges: list[Edge], every: int) -> tuple[NDArray[Any], blend.Fie
 
 
 @step
-def measure(edges: list[Edge], films: int, search: Search, version: int) -> tuple[Scoring, Screen]:
+def measure(
+    edges: list[Edge], films: int, search: Search, version: int, own_share: float
+) -> tuple[Scoring, Screen]:
     vectors, fields = _even_sample(edges, -(-films // _WEIGHING_FILMS))
     sample = vectors[:: -(-len(vectors) // _SAMPLE)].astype(float)
     others = np.corrcoef(sample)[~np.eye(len(sample), dtype=bool)].reshape(len(sample), -1)
@@ -81,7 +83,7 @@ def measure(edges: list[Edge], films: int, search: Search, version: int) -> tupl
             + _REMEDIES[search.encoder]
         )
     scale = grades.scale_for(np.sqrt(2 * sample.var(axis=0, ddof=1).sum()), search.cuts)
-    weights, links = blend.starting_weights(fields, version, bool(search.pretrained)), 0
+    weights, links = blend.starting_weights(fields, version, own_share), 0
     if version > 1 and not fields.keys().isdisjoint(PEOPLE):
         weights, links = weighing.learn(vectors, fields, weights)
     # Where they are crowded, int8 is too coarse to tell a film's nearest from the rest.
