@@ -20,6 +20,7 @@ _WEIGHTS = {
     1: {"text": 8.0, "genre": 0.6, "director": 0.5, "cast": 1.0},
     2: {"text": 9.0, "genre": 1.5, "director": 10.0, "cast": 10.0},
 }
+_LEAST_TEXT_WEIGHT = 8.0
 # The most that one shared word or name adds to a cosine, so that none decides a match alone.
 _CAPS = {"text": 0.1, "director": 0.15, "cast": 0.15}
 # Lengths are drawn this far towards the usual one, or a short text's words would count for more.
@@ -75,9 +76,14 @@ def own_share(terms_per_film: float) -> float:
     return round(terms_per_film / (terms_per_film + _EVEN_LENGTH), 2)
 
 
-def starting_weights(fields: Iterable[str], version: int, own_share: float) -> Weights:
+def starting_weights(fields: Fields, version: int, own_share: float) -> Weights:
     weights = {field: _WEIGHTS[version][field] for field in fields}
-    return weights | ({"text": round(weights["text"] * own_share, 2)} if "text" in weights else {})
+    if "text" in fields:
+        # Long synopses teach the encoder more, which leaves a little less for their terms to add.
+        length = fields["text"].nnz / fields["text"].shape[0]
+        weight = max(_LEAST_TEXT_WEIGHT, weights["text"] - max(0, length - 30) / 50)
+        weights["text"] = round(weight * own_share, 1)
+    return weights
 
 
 def centred(vectors: NDArray[Any]) -> Floats:

@@ -54,7 +54,10 @@ def index(shards: Iterable[tuple[Terms, pd.DataFrame, NDArray[Any]]]) -> tuple[T
     keys = pd.Index(labels.key)
     tokens = [keys.get_indexer(own.key).astype(np.int32)[rows.indices] for rows, own in parts]
     starts = np.cumsum(np.concatenate([[0], *(np.diff(rows.indptr) for rows, _ in parts)]))
-    return Terms(keys.to_numpy(), np.concatenate(tokens), starts), labels.reset_index(drop=True)
+    traits = Terms(keys.to_numpy(), np.concatenate(tokens), starts)
+    is_word = labels.field == [*_HEADINGS].index("text")
+    labels = labels[~is_word | (labels.films <= max(100, len(traits) / 50))]  # "story" says nothing
+    return traits.within(labels.key.to_numpy()), labels.reset_index(drop=True)
 
 
 class Reasons:

@@ -51,7 +51,10 @@ class Terms:
 
     def within(self, keys: NDArray[np.uint64]) -> "Terms":
         """Only those terms, numbered by their place in `keys`."""
-        tokens = pd.Index(keys).get_indexer(self.keys).astype(np.int32)[self.tokens]
+        own = pd.Index(self.keys).get_indexer(keys)  # a new film's few terms are quick to index
+        places = np.full(len(self.keys), -1, np.int32)
+        places[own[own >= 0]] = np.flatnonzero(own >= 0)
+        tokens = places[self.tokens]
         kept = tokens >= 0
         return Terms(keys, tokens[kept], np.append(0, np.cumsum(kept))[self.starts])
 
