@@ -172,7 +172,7 @@ def served(mill: Mill, films: pd.DataFrame) -> Row:
 def with_pretrained(mill: Mill, english: pd.DataFrame, chinese: pd.DataFrame) -> Iterator[Row]:
     for name, films, model, target in [
         ("TMDB", english, "all-MiniLM-L6-v2", (0.35, 0.81)),
-        ("Douban", chinese, "paraphrase-multilingual-MiniLM-L12-v2", (0.303, 0.160)),
+        ("Douban", chinese, "paraphrase-multilingual-MiniLM-L12-v2", (0.312, 0.162)),
     ]:
         films[["id", "synopsis"]].to_csv(path := mill.folder / "texts.csv", index=False)
         rows, seconds = neighbours_of(mill, path, "--pretrained", f"sentence-transformers/{model}")

@@ -135,7 +135,7 @@ async def similar(data: Table, asked: Search, settings: TrainingSettings) -> Out
     if curve:  # the encoder is new. It names no columns, so that a served film may bring any
         metrics = {"films": films, "loss": curve[-1][1]}
         new = NewModel(FAMILIES[asked.encoder], model, metrics, promote=True)
-    tables = {"film_neighbours": Rows([rows for rows, _ in parts], built_in=True)}
+    tables = {"film_neighbours": Rows([one for rows, _ in parts for one in rows], built_in=True)}
     report = reports.neighbours(result, listed, catalogue, asked, curve, found.reading)
     return Outcome(result, tables, new, report, [found.reading], found.used)
 

@@ -84,7 +84,7 @@ def _weights_sentence(catalogue: StoredCatalogue) -> str:
 
 def _lists(listing: Listing, films: int, table: str) -> list[Chart | Grid | Lookup]:
     partly = f"The first {listing.in_lookup:,} films. " if listing.in_lookup < films else ""
-    note = f"{partly}These are the blend lists; the table {table} has all three metrics."
+    note = f"{partly}These are the tops of the blend lists; the table {table} has them all."
     about = ["Score", "Grade", "In common"]
     return [
         Lookup("Look up a film", ["Similar film", *about], listing.lookup, note),

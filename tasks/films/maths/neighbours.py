@@ -24,7 +24,7 @@ from nightmill.tasks.films.records import Scale
 F = TypeVar("F")
 _STRIP = 512  # rows of the tile that are in memory at a time
 _RUN = 512  # columns screened against the same bars
-_WAITING = 1 << 21  # candidates held back, since later pairs rule most of them out
+_WAITING = 1 << 20  # candidates held back, since later pairs rule most of them out
 NOBODY = 2**31 - 1  # fills a list for which too few films are allowed
 _LAST_BIN, _GRADES = np.float32(BINS - 1), len(GRADES)
 

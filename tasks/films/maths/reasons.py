@@ -17,7 +17,7 @@ from nightmill.tasks.films.maths.terms import Terms
 # In the order in which a reason names them.
 _HEADINGS = {"director": "director", "cast": "actors", "genre": "genres", "text": "words"}
 _NAMED = 3  # under each heading, rarest first
-_SLICE = 32_768  # pairs in memory at a time
+_SLICE = 16_384  # pairs in memory at a time
 
 
 def traits_of(films: pd.DataFrame) -> tuple[Terms, pd.DataFrame]:
@@ -57,12 +57,14 @@ def index(shards: Iterable[tuple[Terms, pd.DataFrame, NDArray[Any]]]) -> tuple[T
     traits = Terms(keys.to_numpy(), np.concatenate(tokens), starts)
     is_word = labels.field == [*_HEADINGS].index("text")
     labels = labels[~is_word | (labels.films <= max(100, len(traits) / 50))]  # "story" says nothing
-    return traits.within(labels.key.to_numpy()), labels.reset_index(drop=True)
+    rows = traits.within(kept := labels.key.to_numpy()).counts()  # which sorts each film's traits
+    return Terms(kept, rows.indices.astype(np.int32), rows.indptr), labels.reset_index(drop=True)
 
 
 class Reasons:
     def __init__(self, traits: Terms, labels: pa.Table) -> None:
-        self.keys, self.rows = traits.keys, traits.counts()
+        parts = np.ones(len(traits.tokens), bool), traits.tokens, traits.starts.astype(np.int32)
+        self.keys, self.rows = traits.keys, sparse.csr_array(parts, (len(traits), len(traits.keys)))
         self._fields, self._labels = labels["field"].to_numpy(), labels["label"].combine_chunks()
         self._leads = pa.array([", ", *(f"; {heading}: " for heading in _HEADINGS.values())])
 

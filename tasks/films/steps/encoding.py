@@ -29,7 +29,7 @@ from nightmill.tasks.films.records import (
     TrainingSettings,
 )
 
-FILMS_PER_SHARD = 12_288  # which keeps a worker under 1 GB
+FILMS_PER_SHARD = 10_240  # which keeps a worker under 1 GB
 MAX_NEIGHBOURS = 10_000_000  # films times --top
 TRAINING_FILMS, _TERMS_OF_EACH = 20_000, 2000  # they bound the time to train
 

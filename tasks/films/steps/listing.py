@@ -26,8 +26,9 @@ from nightmill.tasks.films.records import (
 from nightmill.tasks.films.steps.encoding import get_terms
 from nightmill.tasks.films.steps.search import merged
 
+_ROWS_PER_PART = 50_000  # since Arrow keeps hold of the most memory that it has needed
 # They bound the size of a report and of a result.
-_LOOKUP_ROWS, _LOOKUP_RANKS, _LISTED = 150_000, 10, 10_000
+_LOOKUP_ROWS, _LOOKUP_RANKS, _LISTED = 75_000, 5, 10_000
 
 
 def _put_traits(terms: Any, labels: pd.DataFrame) -> Traits:
@@ -97,13 +98,17 @@ def count_grades(rows: pa.Table) -> NDArray[Any]:
 @step
 def list_neighbours(
     catalogue: StoredCatalogue, first: int, lists: list[Artifact]
-) -> tuple[Artifact, Artifact]:
-    """One shard's rows, and its counts of all pairs and of the listed grades."""
-    best, lister = merged(lists), Lister(catalogue)
-    own = slice(first, first + best["films"].shape[1])
-    rows = lister.rows(lister.names[own], lister.reasons.rows[own], best)
-    counts = {"pairs": best["pairs"], "listed": count_grades(rows)}
-    return artifacts().put_frame(rows), artifacts().put_arrays(counts)
+) -> tuple[list[Artifact], Artifact]:
+    """One shard's rows in parts, and its counts of all pairs and of the listed grades."""
+    best, lister, parts, listed = merged(lists), Lister(catalogue), [], []
+    metrics, films, top = best["films"].shape
+    for start in range(0, films, each := _ROWS_PER_PART // (metrics * top)):
+        some = {name: best[name][:, start : start + each] for name in ("scores", "films")}
+        own = slice(first + start, first + min(start + each, films))
+        rows = lister.rows(lister.names[own], lister.reasons.rows[own], some)
+        parts.append(artifacts().put_frame(rows))
+        listed.append(count_grades(rows))
+    return parts, artifacts().put_arrays({"pairs": best["pairs"], "listed": np.sum(listed, axis=0)})
 
 
 def _labels(ids: Any, titles: Any) -> list[str]:
@@ -146,12 +151,12 @@ def listing_of(parts: list[Artifact], frames: list[Artifact], top: int) -> Listi
 def summarise(
     found: Catalogue,
     catalogue: StoredCatalogue,
-    shards: list[tuple[Artifact, Artifact]],
+    shards: list[tuple[list[Artifact], Artifact]],
     encoder: str,
 ) -> tuple[SimilarResult, Listing]:
     store, scoring = artifacts(), catalogue.scoring
     frames = [found.left_out, *(shard.films for shard in found.shards)]
-    listing = listing_of([rows for rows, _ in shards], frames, scoring.top)
+    listing = listing_of([part for parts, _ in shards for part in parts], frames, scoring.top)
     counts = [store.get_arrays(one) for _, one in shards]
     pairs, listed = (np.sum([one[name] for one in counts], axis=0) for name in ("pairs", "listed"))
     result = SimilarResult(
