@@ -35,8 +35,6 @@ class Matcher:
             self._bag["table"] = self._bag["table"].astype(np.float32)
         elif catalogue.encoder:
             self._lstm = lstm_encoder(catalogue.encoder)
-        if catalogue.pretrained:
-            pretrained.require_unchanged(catalogue.pretrained)
 
     def _vectors(self, films: pd.DataFrame, synopses: Terms) -> NDArray[Any]:
         if films.empty:
@@ -46,7 +44,7 @@ class Matcher:
         else:
             own = bag.encode(self._bag, synopses)
         if model := self.catalogue.pretrained:
-            others = pretrained.encode(model.source, films.synopsis.tolist())
+            others = pretrained.vectors_of(model, films.synopsis.tolist())
             return blend.with_pretrained(own, others, model.own_share)
         return own
 

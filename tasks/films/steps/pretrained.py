@@ -46,18 +46,20 @@ def encode(source: str, texts: list[str]) -> NDArray[Any]:
     return np.asarray(vectors, np.float16)
 
 
-def is_unchanged(model: Pretrained) -> bool:
+def _is_same(model: Pretrained, probe: NDArray[Any]) -> bool:
     """A hub's name or a folder may have come to hold other weights."""
-    then, now = artifacts().get_arrays(model.probe)["vectors"], encode(model.source, [_PROBE])
-    return then.shape == now.shape and np.allclose(then, now, atol=2e-3)
+    then = artifacts().get_arrays(model.probe)["vectors"]
+    return then.shape == probe.shape and np.allclose(then, probe, atol=2e-3)
 
 
-def require_unchanged(model: Pretrained) -> None:
-    if not is_unchanged(model):
+def vectors_of(model: Pretrained, texts: list[str]) -> NDArray[Any]:
+    vectors = encode(model.source, [_PROBE, *texts])
+    if not _is_same(model, vectors[:1]):
         raise DataError(
             f"The model '{model.source}' here is not the one that described the catalogue. "
             "Give every machine the same model, and run films.similar again."
         )
+    return vectors[1:]
 
 
 def _synopses(films: Artifact) -> list[str]:
@@ -76,10 +78,10 @@ def find_new_texts(
     """The model with the vectors that it has given before, and the other texts in chunks."""
     store, known = artifacts(), []
     source = os.path.abspath(source) if os.path.isdir(source) else source
-    probe = store.put_arrays({"vectors": encode(source, [_PROBE])})
+    probe = encode(source, [_PROBE])
     with suppress(DataError):  # there may be no earlier run
         last = get_catalogue(last_catalogue()).pretrained
-        known = last.known if last and last.source == source and is_unchanged(last) else []
+        known = last.known if last and last.source == source and _is_same(last, probe) else []
     seen = {key for one in _arrays(known) for key in one["keys"].tolist()}
     chunks, new, count = [], [], 0
     for texts in map(_synopses, shards):
@@ -93,15 +95,15 @@ def find_new_texts(
                 new = []
     log(f"{counted(count, 'new text')} to encode with {source}")
     lengths = np.concatenate([np.diff(get_terms(one).starts) for one in synopses])
-    model = Pretrained(source, probe, known, blend.own_share(float(lengths.mean())))
+    share = blend.own_share(float(lengths.mean()))
+    model = Pretrained(source, store.put_arrays({"vectors": probe}), known, share)
     return model, chunks + ([store.put_json(new)] if new else [])
 
 
 @step
 def encode_texts(model: Pretrained, stored: Artifact) -> Artifact:
-    require_unchanged(model)
     texts = artifacts().get_json(stored)
-    found = {"keys": terms.hashes_of(texts), "vectors": encode(model.source, texts)}
+    found = {"keys": terms.hashes_of(texts), "vectors": vectors_of(model, texts)}
     return artifacts().put_arrays(found)
 
 
