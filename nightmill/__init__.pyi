@@ -13,6 +13,7 @@ from .storage.reading.record import Part as Part
 from .storage.reading.record import Reading as Reading
 from .storage.reading.roles import Role as Role
 from .storage.reading.sheet import Sheet as Sheet
+from .storage.reading.source import Condition as Condition
 from .storage.reading.source import File as File
 from .storage.reading.source import Table as Table
 from .storage.references import Artifact as Artifact

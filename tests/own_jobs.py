@@ -141,6 +141,11 @@ def nested_weights(seed: int) -> Artifact:
     return artifacts().put_json({"weights": artifacts().put_bytes(f"weights {seed}".encode())})
 
 
+@job("mine.index")
+async def index(seed: int) -> dict[str, Artifact]:
+    return {"latest_artifact": await nested_weights(seed)}
+
+
 @job("mine.model")
 async def model(seed: int = 0, promote: bool = True) -> Outcome:
     return Outcome(model=NewModel("toy", {"index": await nested_weights(seed)}, promote=promote))

@@ -18,6 +18,7 @@ from nightmill.storage.store import Store
 
 MAX_FILE_BYTES = 20 * 2**30
 MAX_FILES = 5000
+_WIDE_SIGNS = str.maketrans("\uff1d\uff1c\uff1e", "=<>")  # as a Chinese keyboard types them
 Role = Literal["empty", "number", "date", "category", "text", "id"]
 
 
@@ -52,7 +53,9 @@ class Condition(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> "Condition":
-        if not (parts := re.fullmatch(r"(.+?)(!=|<=|>=|==?|<|>)(.*)", text, re.S)):
+        if not (
+            parts := re.fullmatch(r"(.+?)(!=|<=|>=|==?|<|>)(.*)", text.translate(_WIDE_SIGNS), re.S)
+        ):
             raise DataError(f"--where '{text}' must be COLUMN=VALUE, or have !=, <, <=, > or >=.")
         return cls(parts[1].strip(), parts[2].replace("==", "="), parts[3].strip())
 

@@ -64,6 +64,18 @@ def test_gc_keeps_what_a_table_or_another_artifact_refers_to(any_client):
     assert collect(any_client).artifacts == 3
 
 
+def test_gc_keeps_a_latest_artifact_for_the_newest_run_of_each_name(any_client):
+    runs = [
+        any_client.submit("mine.index", seed=n, name=name).wait() for n, name in enumerate("aab")
+    ]
+    assert collect(any_client).artifacts == 2
+    kept = [any_client.artifacts.get_json(run.result["latest_artifact"]) for run in runs[1:]]
+    assert [any_client.artifacts.get_bytes(one["weights"]) for one in kept] == [
+        b"weights 1",
+        b"weights 2",
+    ]
+
+
 def test_gc_refuses_the_store_of_another_database(mill, postgresql):
     services = mill.client(inline=True, database_url=postgresql.new_database())
     services.submit("mine.model").wait()
