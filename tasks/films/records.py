@@ -176,7 +176,7 @@ class StoredCatalogue:
 
 @dataclass(frozen=True)
 class NewFilms:
-    latest_artifact: Artifact  # the StoredCatalogue, which `gc` keeps for the newest run
+    catalogue: Artifact
     parts: list[Artifact]
     top: int
     reading: Reading
@@ -276,7 +276,7 @@ class SimilarResult:
     grade_shares: dict[str, Shares]  # of all_pairs, and of the listed neighbours
     left_out: list[LeftOut]
     weights: Weights
-    catalogue: Artifact  # a StoredCatalogue as JSON
+    latest_artifact: Artifact  # the StoredCatalogue, which `gc` keeps for the newest run
 
 
 @dataclass(frozen=True)
