@@ -18,7 +18,7 @@ from nightmill.tasks.ctr import demo
 from nightmill.tasks.ctr.maths import models
 
 SCRIPT = Path(__file__).with_name("ctr_script.py")
-SCRIPT_TRIALS = 9  # of LightGBM; with three of LR, as many as `auto` gets
+SCRIPT_TRIALS = 10  # of LightGBM; with three of LR, 13 as `auto` gets
 
 
 def split(frame, is_test, folder):
@@ -34,6 +34,9 @@ def real(name, folder):
     if name == "coupon.csv":
         frame = pd.read_csv(path, sep=";", **options)
         return *split(frame, np.arange(len(frame)) % 5 == 4, folder), "Y"
+    if name == "amazon_access.csv":
+        frame = pd.read_csv(path, **options)
+        return *split(frame, np.arange(len(frame)) % 5 == 4, folder), "ACTION"
     if name == "criteo.tsv":
         frame = pd.read_csv(
             path, sep="\t", names=["click", *map("x{}".format, range(39))], **options

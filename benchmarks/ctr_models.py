@@ -20,6 +20,7 @@ import torch
 
 from benchmarks.harness import Row
 from nightmill.tasks.ctr.maths import judging, learners, models
+from nightmill.tasks.ctr.maths.arrays import Impressions
 from nightmill.tasks.ctr.records import Shape, Trial
 from nightmill.tasks.learning import metrics
 from nightmill.tasks.learning.training import has_fast_bfloat16
@@ -52,11 +53,12 @@ def ours(model, sizes, training, test, epochs=1, bfloat16=False, **settings):
     codes, clicks = training
     shape = Shape(sizes, [1] * len(sizes), [False] * len(sizes), len(codes), clicks.mean())
     trial = Trial(model, models.defaults(model, settings), 0, bfloat16)
-    learners.build(trial, shape).learn(codes[: 2 * BATCH], clicks[: 2 * BATCH])  # loads the code
+    rows = Impressions(codes, clicks)
+    learners.build(trial, shape).learn(rows.take(slice(2 * BATCH)))  # loads the code
     learner = learners.build(trial, shape)
     seconds, qualities = 0, []
     for _ in range(epochs):
-        seconds += timed(lambda: learner.learn(codes, clicks))
+        seconds += timed(lambda: learner.learn(rows))
         qualities.append(judging.quality(learner.logits(test[0]), test[1]))
     return seconds, best(qualities)
 
@@ -96,7 +98,7 @@ def rechub(sizes, training, test, folder):
         return seconds, quality_of(model.eval()(columns_of(test[0])), test[1])
 
 
-def fuxictr(sizes, training, test, folder):
+def fuxictr_deepfm(sizes, folder, width=400, layer_count=3, l2=None):
     """Its wheel ships no DeepFM, so this joins its FM and MLP layers on its base model."""
     # Its layers import its file loaders, which need Ray, for pretrained embeddings. None is used.
     sys.modules.setdefault("fuxictr.preprocess.tokenizer", SimpleNamespace(load_pretrain_emb=None))
@@ -113,10 +115,14 @@ def fuxictr(sizes, training, test, folder):
 
     class DeepFM(BaseModel):
         def __init__(self):
-            super().__init__(features, verbose=0, model_root=folder, metrics=[])
+            super().__init__(
+                features, verbose=0, model_root=folder, metrics=[], embedding_regularizer=l2
+            )
             self.embed = layers.FeatureEmbedding(features, SIZE)
             self.fm = layers.FactorizationMachine(features)
-            self.deep = layers.MLP_Block(SIZE * len(sizes), [400] * 3, "ReLU", 1, None, 0.2)
+            self.deep = layers.MLP_Block(
+                SIZE * len(sizes), [width] * layer_count, "ReLU", 1, None, 0.2
+            )
             self.compile("adam", "binary_crossentropy", 1e-3)
             self.reset_parameters()
             self.optimizer = torch.optim.Adam(self.parameters(), 1e-3, fused=True)
@@ -127,11 +133,23 @@ def fuxictr(sizes, training, test, folder):
             vectors = self.embed(inputs)
             return {"y_pred": (self.fm(inputs, vectors) + self.deep(vectors.flatten(1))).sigmoid()}
 
-    model = DeepFM()
+    return DeepFM()
+
+
+def fuxictr_epoch(model, training):
     batches = [inputs | {"click": clicks} for inputs, clicks in batches_of(*training)]
-    seconds = timed(lambda: [model.train_step(batch).item() for batch in batches])
+    model.train()
+    return timed(lambda: [model.train_step(batch).item() for batch in batches])
+
+
+def fuxictr_quality(model, test):
     with torch.no_grad():
-        return seconds, quality_of(model.eval()(columns_of(test[0]))["y_pred"], test[1])
+        return quality_of(model.eval()(columns_of(test[0]))["y_pred"], test[1])
+
+
+def fuxictr(sizes, training, test, folder):
+    model = fuxictr_deepfm(sizes, folder)
+    return fuxictr_epoch(model, training), fuxictr_quality(model, test)
 
 
 @contextmanager

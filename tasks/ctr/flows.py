@@ -41,7 +41,7 @@ from nightmill.tasks.ctr.steps import analysing, preparing, searching, training
 
 SHARD_CELLS = 12_000_000  # 48 MB of codes in memory
 _CHUNK_MICROSECONDS = 10e6  # the work that a lost worker takes with it
-_DEEP_ROWS = 50_000  # below this, deep models take most of the time and seldom win
+_INTERACTION_GAIN = 0.005  # the share of LR's log loss beyond which a gain is more than noise
 _LARGE_ROWS = 200_000  # past this, one shard is enough to compare trials by
 _REFIT_ROWS = 1_000_000  # past this, the held-out rows are too few to be worth a second fit
 _LEADERS = 3  # models whose settings are searched: the default budget gives each two trials
@@ -57,28 +57,38 @@ async def train(
         raise DataError(f"{problem} Is '{log.columns.label}' the label, with 0 for no click?")
     progress(0.1, "encoding")
     fitted = await preparing.fit_fields(log, settings.min_count)
-    shards, all_rows = await _sharded(log, fitted)
+    shards, all_rows, by_user = await _sharded(log, fitted)
     board = await Trainer(shards, settings).search()
     new, chosen, _ = await _new_model(log, fitted, board, shards, Trainer(all_rows, settings))
-    result, report = reports.training(board, chosen, new.payload.validated, log)
+    unseen = None
+    if by_user:  # the blend's members once more, without the users who then score them
+        again = await Trainer(replace(by_user, validation=[]), settings).refit_all(
+            board, new.payload.validated
+        )
+        unseen = await training.score(again, chosen.bias, by_user) if again else None
+    result, report = reports.training(board, chosen, new.payload, log, unseen)
     return Outcome(result, {}, replace(new, promote=promote), report, [log.reading])
 
 
-async def update(data: Table, min_rows: int, settings: TrainingSettings, promote: bool) -> Outcome:
+async def update(
+    data: Table, impressions: str | None, min_rows: int, settings: TrainingSettings, promote: bool
+) -> Outcome:
     progress(0, "reading")
-    log = await _divided(*await preparing.read_batch(data))
+    log = await _divided(*await preparing.read_batch(data, impressions))
     old, rows = log.champion, sum(log.rows[TRAIN:])
     assert old and log.rival
     problem = reports.shortage(log, [TRAIN, VALIDATE, JUDGE])
     if rows < min_rows:
-        problem = f"The batch has {rows:,} new usable rows, and an update needs {min_rows:,}."
+        problem = (
+            f"The batch has {rows:,} new usable impressions, and an update needs {min_rows:,}."
+        )
     if problem:
         result = UpdateResult(True, rows, reason=problem)
         return Outcome(result, {}, None, reports.waiting(log.rival.version, problem), [log.reading])
 
     progress(0.2, "fine-tuning")
     fitted = await preparing.fit_fields(log, None)
-    shards, all_rows = await _sharded(log, fitted)
+    shards, all_rows, _ = await _sharded(log, fitted)
 
     async def tuned(member: Member) -> Timed:
         start = await training.grow(member.state, old.shape, fitted.shape)
@@ -114,10 +124,11 @@ async def factors(data: Table, given: NamedColumns, levels: int) -> Outcome:
     if not 0 < log.clicks[TRAIN] < log.rows[TRAIN]:
         raise DataError(f"Column '{log.columns.label}' needs both clicks and non-clicks.")
     fitted = await preparing.fit_factors(log, levels)
-    shards, _ = await _sharded(log, fitted)
+    shards, *_ = await _sharded(log, fitted)
     effects = await analysing.estimate(log, fitted, [p for shard in shards.training for p in shard])
     tables = {"ctr_factors": Rows([effects.table], built_in=True)}
-    return Outcome(effects.result, tables, None, reports.factors(effects), [log.reading])
+    report = reports.factors(effects, reports.doubted_inputs(fitted.columns, log))
+    return Outcome(effects.result, tables, None, report, [log.reading])
 
 
 async def _divided(log: Log, parts: list[Part]) -> DividedLog:
@@ -128,22 +139,30 @@ async def _divided(log: Log, parts: list[Part]) -> DividedLog:
     )
 
 
-async def _sharded(log: DividedLog, fitted: Fitted) -> tuple[Shards, Shards]:
-    """The shards for the search, and those of all rows for the final fit."""
+async def _sharded(log: DividedLog, fitted: Fitted) -> tuple[Shards, Shards, Shards | None]:
+    """The shards for the search, those of all rows for the final fit, and those split by user."""
     shape, reading = fitted.shape, log.reading
     # A narrow log counts as 24 slots, which keeps a shard to half a million rows.
     count = math.ceil(shape.rows * max(sum(shape.slots), 24) / SHARD_CELLS)
-    groups = await gather(preparing.encode(group, fitted.fields, count) for group in log.groups)
+    user = log.columns.user if fitted.users_repeat else None
+    groups = await gather(preparing.encode(group, fitted, count, user) for group in log.groups)
     for group in groups:
         reading.absorb(group.reading)
     reading.columns |= fitted.uses | {log.columns.label: "label"}
+    if impressions := log.columns.impressions:
+        reading.columns[impressions] = "impressions"
     if time := log.columns.time:
         use = fitted.uses.get(time, "")
         reading.columns[time] = f"time: {use}" if use.startswith(("hour", "week")) else "time"
     shards = [[group.training[shard] for group in groups] for shard in range(count)]
     held_out = [group.held_out for group in groups]
     everything = [shard + held_out[at::count] for at, shard in enumerate(shards)]
-    return Shards(shape, shards, [g.validation for g in groups]), Shards(shape, everything, [])
+    by_user = None
+    if user:
+        *known, strangers = map(list, zip(*(group.by_user for group in groups), strict=True))
+        by_user = Shards(shape, known, strangers)
+    search = Shards(shape, shards, [group.validation for group in groups])
+    return search, Shards(shape, everything, []), by_user
 
 
 async def _new_model(
@@ -158,22 +177,20 @@ async def _new_model(
     most = _MAX_MEMBERS if final.settings.model == "auto" else 1
     chosen = await training.choose([b.logits for _, b in usable], data.validation, most, is_update)
     weighted = zip(usable, chosen.weights, strict=True)
-    members = [(run, Member(run.trial, best.state, weight)) for (run, best), weight in weighted]
+    members = [Member(run.trial, best.state, weight) for (run, best), weight in weighted]
     # With no signal at all, every weight is 0 and the bias gives the click rate.
-    members = [pair for pair in members if pair[1].weight] or members[:1]
+    members = [member for member in members if member.weight] or members[:1]
 
     progress(0.9, "final fit")
-    blend = Blend([member for _, member in members], chosen.bias, log.trained)
+    blend = Blend(members, chosen.bias, log.trained)
     new = ClickModel(
         fitted.columns, log.columns, fitted.fields, fitted.shape, log.window, blend, blend
     )
     judged, old = None, log.champion
     if log.rival and old and old.window == new.window:
         judged = await training.judge(log, new, log.rival)
-    if fitted.shape.rows <= _REFIT_ROWS:
-        again = await gather(final.refit(run, member) for run, member in members)
-        if all(again):
-            new = replace(new, served=Blend(list(filter(None, again)), chosen.bias, log.kept))
+    if fitted.shape.rows <= _REFIT_ROWS and (again := await final.refit_all(board, blend)):
+        new = replace(new, served=Blend(again, chosen.bias, log.kept))
     quality = judged.ours if judged and is_update else chosen.quality
     metrics = {"model": blend.name} | vars(quality)
     contest, label = judged.contest if judged else None, log.columns.label
@@ -193,6 +210,8 @@ class Trainer:
 
     def visits(self, trial: Trial) -> int:
         """The most that a trial gets."""
+        if trial.model == "gbdt-rates":  # it counts each row once
+            return len(self.data.training)
         usual = min(max(1_000_000 // self.data.shape.rows, 3), 40)
         if trial.model == "gbdt-lr":  # its LR starts from the trees' own fit
             usual = 1
@@ -251,17 +270,19 @@ class Trainer:
     def budget(self) -> int:
         if self.settings.model != "auto":
             return self.settings.trials or (2 if self.is_large else 4)
-        return self.settings.trials or (12 if self.data.shape.rows < _DEEP_ROWS else 14)
+        return self.settings.trials or 13
 
     async def search(self) -> list[Timed]:
         """Half the budget tries models at their defaults; the rest tries the leaders' settings."""
-        given, names = self.settings, list(models.SPACES)[: math.ceil(self.budget / 2)]
+        given, names = self.settings, list(models.SPACES)[: self.budget // 2 + 1]
         names = names if given.model == "auto" else [given.model]
-        is_deep = any(name in models.DEEP for name in names)
-        bfloat16 = is_deep and await training.fast_bfloat16().on(given.gpu_queue)
 
-        def trial(name: str, settings: Settings) -> Trial:
-            return Trial(name, settings, given.seed, bfloat16 and name in models.DEEP)
+        async def trial(name: str, settings: Settings) -> Trial:
+            bfloat16 = name in models.DEEP and await training.fast_bfloat16().on(given.gpu_queue)
+            return Trial(name, settings, given.seed, bfloat16)
+
+        async def at_defaults(names: list[str]) -> list[Trial]:
+            return await gather(trial(n, models.defaults(n, given.fixed)) for n in names)
 
         async def proposed(name: str, count: int) -> list[Trial]:
             runs = (one.run for one in board if one.run.trial.model == name)
@@ -269,10 +290,12 @@ class Trainer:
             some = await searching.propose(
                 name, given.fixed, tried, count, given.search, given.seed
             )
-            return [trial(name, settings) for settings in some]
+            return await gather(trial(name, settings) for settings in some)
 
         progress(0.2, "trying models")
-        board = await self.race([trial(n, models.defaults(n, given.fixed)) for n in names], [])
+        board = await self.race(await at_defaults(names), [])
+        if given.model == "auto" and not given.trials and _embeddings_pay(board):
+            board += await self.race(await at_defaults(["deepfm"]), board)
         leaders = [one.run.trial.model for one in _best_first(board)[:_LEADERS]]
         while (left := self.budget - len(board)) > 0:
             progress(0.2 + 0.7 * len(board) / self.budget, "trying settings")
@@ -291,6 +314,21 @@ class Trainer:
             trial = replace(trial, settings=trial.settings | {"trees": run.best.trees})
         done = await self.train(Timed(Run(trial, run.origin)), math.ceil(run.best.epoch) * shards)
         return replace(member, state=done.run.checkpoint) if done.run.checkpoint else None
+
+    async def refit_all(self, board: list[Timed], blend: Blend) -> list[Member]:
+        """None of them, if one fails."""
+        runs = [next(t.run for t in board if t.run.trial == one.trial) for one in blend.members]
+        again = await gather(map(self.refit, runs, blend.members))
+        return list(filter(None, again)) if all(again) else []
+
+
+def _embeddings_pay(board: list[Timed]) -> bool:
+    """Deep models are slow, and help only where quick embeddings get most of the best gain."""
+    runs = [timed.run for timed in board]
+    linear = next(run.loss for run in runs if run.trial.model == "lr")
+    gain = linear - min(run.loss for run in runs if run.trial.model in models.EMBEDDING)
+    best_gain = linear - min(run.loss for run in runs)
+    return gain > _INTERACTION_GAIN * linear and gain > 2 / 3 * best_gain
 
 
 def _best_first(board: list[Timed]) -> list[Timed]:

@@ -26,12 +26,18 @@ from nightmill import (
 )
 from nightmill.tasks.ctr.records import ModelName, NamedColumns, Search, TrainingSettings
 
-LogTable = Annotated[Table, about("A log with one impression a row")]
-Label = Annotated[str, ColumnOf(), about("Column of clicks: 1/0, 1/-1, yes/no, true/false, 是/否")]
+LogTable = Annotated[Table, about("A log with one impression a row, or a report of counts")]
+Label = Annotated[
+    str, ColumnOf(), about("Column of clicks: 1/0, 1/-1, yes/no, true/false, 是/否, or counts")
+]
 ImpressionId = Annotated[
     str | None, ColumnOf(), about("Column of impression ids, to drop repeats; found by its name")
 ]
 Time = Annotated[str | None, ColumnOf(), about("Column of impression times; found by default")]
+Impressions = Annotated[
+    str | None, ColumnOf(), about("Column that counts each row's impressions; found by its name")
+]
+User = Annotated[str | None, ColumnOf(), about("Column of user ids; found by its name")]
 
 
 @job("ctr.train")
@@ -41,13 +47,15 @@ async def train(
     ignore: Ignore = (),
     model: Annotated[ModelName, about("auto searches the models and may blend them")] = "auto",
     trials: Annotated[
-        int | None, about("The budget; with 24, auto tries all twelve models", ge=1, le=500)
+        int | None, about("The budget; with 24, auto tries every model", ge=1, le=500)
     ] = None,
     search: Annotated[Search, about("How settings are searched")] = "grid",
     id: ImpressionId = None,
     time: Time = None,
+    impressions: Impressions = None,
+    user: User = None,
     min_count: Annotated[
-        int | None, about("Values seen fewer times are pooled; up to 5 by default", ge=1, le=10**6)
+        int | None, about("Values seen fewer times are pooled; 2 to 5 by default", ge=1, le=10**6)
     ] = None,
     epochs: Annotated[int | None, about("The most passes over the rows", ge=1, le=200)] = None,
     size: Annotated[int | None, about("Embedding size, or MLR's regions", ge=1, le=128)] = None,
@@ -68,7 +76,8 @@ async def train(
     given |= {"rate": rate, "l2": l2}
     fixed = {name: float(value) for name, value in given.items() if value is not None}
     settings = TrainingSettings(epochs, gpu_queue, model, trials, search, min_count, seed, fixed)
-    return await flows.train(data, NamedColumns(label, id, time, ignore), settings, promote)
+    named = NamedColumns(label, id, time, ignore, impressions, user)
+    return await flows.train(data, named, settings, promote)
 
 
 def _check_batch(params: Any) -> None:
@@ -79,15 +88,20 @@ def _check_batch(params: Any) -> None:
 @job("ctr.update", check=_check_batch)
 async def update(
     data: LogTable,
-    min_rows: Annotated[int, about("It waits until there are this many new rows", ge=1)] = 1000,
+    min_rows: Annotated[
+        int, about("It waits until there are this many new impressions", ge=1)
+    ] = 1000,
     epochs: Annotated[int, about("The most passes over the new rows", ge=1, le=200)] = 10,
+    impressions: Impressions = None,
     gpu_queue: GpuQueue = None,
     promote: Promote = False,
 ) -> Outcome:
     """Fine-tune the champion on new impressions, and promote it only if it is then better."""
     from nightmill.tasks.ctr import flows
 
-    return await flows.update(data, min_rows, TrainingSettings(epochs, gpu_queue), promote)
+    return await flows.update(
+        data, impressions, min_rows, TrainingSettings(epochs, gpu_queue), promote
+    )
 
 
 @job("ctr.predict", check=needs_model("ctr"))
@@ -120,11 +134,14 @@ async def abtest(
         Sequence[float], about("Planned traffic of each arm: the control, then by name")
     ] = (),
     id: ImpressionId = None,
+    impressions: Impressions = None,
+    user: User = None,
 ) -> Outcome:
     """Compare the click rates of the arms of a live test."""
     from nightmill.tasks.ctr import flows
 
-    return await flows.abtest(data, NamedColumns(label, id), arm, control, list(share))
+    named = NamedColumns(label, id, impressions=impressions, user=user)
+    return await flows.abtest(data, named, arm, control, list(share))
 
 
 @job("ctr.factors")
@@ -135,11 +152,12 @@ async def factors(
     levels: Annotated[int, about("The most levels of a factor; others pool", ge=2, le=500)] = 30,
     id: ImpressionId = None,
     time: Time = None,
+    impressions: Impressions = None,
 ) -> Outcome:
     """Show what drives clicks: the click rate and odds ratio of each level of each factor."""
     from nightmill.tasks.ctr import flows
 
-    return await flows.factors(data, NamedColumns(label, id, time, ignore), levels)
+    return await flows.factors(data, NamedColumns(label, id, time, ignore, impressions), levels)
 
 
 @scorer("ctr")

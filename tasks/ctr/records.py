@@ -9,7 +9,7 @@ from nightmill import Artifact, Contest, Model, Part, Reading, restored
 
 ModelName = Literal[
     "auto", "lr", "poly2", "fm", "ffm", "fnn", "ccpm", "ipnn", "opnn", "wide-deep", "deepfm",
-    "gbdt-lr", "mlr",
+    "gbdt-lr", "mlr", "gbdt-rates",
 ]  # fmt: skip
 Search = Literal["grid", "random", "tpe"]
 Purpose = Literal["train", "update", "describe"]
@@ -26,6 +26,8 @@ class NamedColumns:
     id: str | None
     time: str | None = None
     ignore: Sequence[str] = ()
+    impressions: str | None = None  # found by its name if None; "" says that there is none
+    user: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Columns:
     time: str | None
     id: str | None
     trusts_id: bool  # if not, a repeated id is a repeat only when its other cells repeat too
+    impressions: str | None = None  # with which a row counts impressions, and the label clicks
+    user: str | None = None
 
 
 @dataclass(frozen=True)
@@ -175,8 +179,9 @@ class Group:
 @dataclass(frozen=True)
 class DividedLog(Log):
     groups: list[Group]
-    rows: list[int]  # by role
+    rows: list[int]  # impressions by role
     clicks: list[int]
+    training_rows: int  # fewer than their impressions, if rows are counts
     by_time: bool
     window: int
     trained: Artifact  # the identities of the training rows
@@ -189,6 +194,8 @@ class Fitted:
     columns: list[str]
     shape: Shape
     uses: dict[str, str]
+    copies: int = 1  # of each row of counts, among which its impressions are shared
+    users_repeat: bool = False  # in training and validation rows alike
 
 
 @dataclass(frozen=True)
@@ -199,6 +206,7 @@ class Pieces:
     validation: Artifact
     held_out: Artifact  # validating and judging rows
     reading: Reading
+    by_user: list[Artifact]  # where users repeat: the shards of most users, then the other users
 
 
 @dataclass(frozen=True)
@@ -263,6 +271,7 @@ class TrainingResult(Quality):
     training_rows: int
     validation_rows: int
     leaderboard: list[LeaderboardRow]
+    unseen_users: Quality | None = None
 
 
 @dataclass(frozen=True)
@@ -294,11 +303,14 @@ class Arm(ClickRate):
 @dataclass(frozen=True)
 class AbTest:
     arms: list[Arm]  # the control first
-    p_value: float
+    p_value: float  # the one that the verdict quotes
     split_p_value: float
     split_is_sound: bool
     plan_was_guessed: bool
     winner: str | None
+    tied: list[str]  # the best arm and those that it cannot be told from, if it beats the control
+    more_impressions: int | None  # in all arms, to settle a test that has no winner
+    users: int | None = None
     verdict: str = ""
     promote_with: str | None = None
 

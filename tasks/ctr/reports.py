@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import astuple
 
 from nightmill import Cell, Chart, ChartPicker, Grid, Report, Series, counted
+from nightmill.tasks.ctr.inputs.labels import perhaps_impressions
 from nightmill.tasks.ctr.maths import models
-from nightmill.tasks.ctr.maths.inference import SIGNIFICANT
+from nightmill.tasks.ctr.maths.experiments import POWER, SIGNIFICANT
 from nightmill.tasks.ctr.records import (
     DROPPED,
     JUDGE,
@@ -15,8 +16,8 @@ from nightmill.tasks.ctr.records import (
     VALIDATE,
     AbTest,
     Arm,
-    Blend,
     Chosen,
+    ClickModel,
     ClickRate,
     DividedLog,
     Effects,
@@ -44,16 +45,16 @@ def shortage(log: DividedLog, roles: list[int]) -> str | None:
     if all(2 <= log.clicks[role] <= log.rows[role] - 2 for role in roles):
         return None
     return (
-        f"The log has {sum(log.rows[TRAIN:]):,} usable rows ({log.rows[DROPPED]:,} were dropped) "
-        f"with {sum(log.clicks[TRAIN:]):,} clicks, of which {sum(log.clicks[VALIDATE:]):,} are "
-        "held out. Its training and held-out rows each need at least 2 clicks and 2 impressions "
-        "without one."
+        f"The log has {sum(log.rows[TRAIN:]):,} usable impressions ({log.rows[DROPPED]:,} rows "
+        f"were dropped) with {sum(log.clicks[TRAIN:]):,} clicks, of which "
+        f"{sum(log.clicks[VALIDATE:]):,} are held out. Its training and held-out rows each need "
+        "at least 2 clicks and 2 impressions without one."
     )
 
 
 def _cells(quality: Quality | LeaderboardRow) -> list[Cell]:
     values = quality.auc, quality.log_loss, quality.calibration
-    return [None if value is None else round(value, 4) for value in values]
+    return [None if value is None else float(f"{value:.4g}") for value in values]
 
 
 def _percents(rates: Sequence[ClickRate]) -> list[list[float]]:
@@ -65,8 +66,23 @@ def _bars(names: list[str], rates: Sequence[ClickRate]) -> Series:
     return Series("CTR", names, ctr, "bars", low, high)
 
 
+def _percent(share: float) -> str:
+    """Display ads get a few clicks in ten thousand, which two decimals would not tell apart."""
+    return f"{share:.4%}" if 0 < share < 0.001 else f"{share:.2%}"
+
+
+def doubted_inputs(inputs: list[str], log: DividedLog) -> list[str]:
+    names = [] if log.columns.impressions else perhaps_impressions(inputs)
+    return [
+        f"'{name}' was taken for a property of one impression. If it counts each row's "
+        "impressions, name it with --impressions."
+        for name in names
+        if log.columns.kinds[name] == "number"
+    ]
+
+
 def _rate(rate: ClickRate) -> str:
-    return f"{rate.ctr:.2%} ({rate.low:.2%} to {rate.high:.2%})"
+    return f"{_percent(rate.ctr)} ({_percent(rate.low)} to {_percent(rate.high)})"
 
 
 def _held_out(log: DividedLog, rows: int) -> str:
@@ -114,8 +130,9 @@ def _leaderboard_row(timed: Timed) -> LeaderboardRow:
 
 
 def training(
-    board: list[Timed], chosen: Chosen, blend: Blend, log: DividedLog
+    board: list[Timed], chosen: Chosen, model: ClickModel, log: DividedLog, unseen: Quality | None
 ) -> tuple[TrainingResult, Report]:
+    blend = model.validated
     quality, auc = chosen.quality, chosen.quality.auc or 0.5
     count, total = len(blend.members), sum(member.weight for member in blend.members)
     result = TrainingResult(
@@ -129,14 +146,21 @@ def training(
         training_rows=log.rows[TRAIN],
         validation_rows=log.rows[VALIDATE],
         leaderboard=list(map(_leaderboard_row, board)),
+        unseen_users=unseen,
     )
     kept = f"a blend of {count} ({blend.name})" if count > 1 else blend.name
     answer = [
         f"Kept {kept}, the best of {counted(len(board), 'trial')}.",
         f"On {_held_out(log, log.rows[VALIDATE])} it ranks a click above a non-click {auc:.1%} "
-        f"of the time. Its log loss is {quality.log_loss:.4f}, against {chosen.baseline:.4f} for "
+        f"of the time. Its log loss is {quality.log_loss:#.4g}, against {chosen.baseline:#.4g} for "
         "always predicting the average.",
     ]
+    if unseen and unseen.auc is not None:
+        answer.append(
+            f"Those are largely users that it has seen. On unseen users, by '{log.columns.user}', "
+            f"its AUC is {unseen.auc:.1%} and its log loss {unseen.log_loss:#.4g}."
+        )
+    answer += doubted_inputs(model.columns, log)
     if auc > 0.98:
         answer.append(
             "That is suspiciously good. If a column is known only after the click, --ignore it."
@@ -189,7 +213,7 @@ def predicting(result: PredictionResult, histogram: dict[int, int], click_value:
     clicks = result.expected_clicks
     answer = [
         f"It expects {clicks:,.1f} clicks from {counted(result.rows, 'impression')}, "
-        f"a CTR of {clicks / result.rows:.2%}.",
+        f"a CTR of {_percent(clicks / result.rows)}.",
         f"At {click_value:g} a click, the bids add up to {clicks * click_value:,.2f}.",
     ]
     bars = Series("impressions", list(histogram), list(histogram.values()), "bars")
@@ -210,11 +234,24 @@ def verdict(test: AbTest) -> str:
     p = _p(test.p_value)
     if not test.split_is_sound:
         return "No verdict: the traffic was not split as planned, so the arms may not be alike."
+    control, *others = test.arms
+    tied = [f"'{name}'" for name in test.tied]
     if test.winner is not None:
-        return f"'{test.winner}' wins: its higher CTR is unlikely to be chance ({p})."
-    if test.p_value < SIGNIFICANT:
-        return f"No arm beats the control, '{test.arms[0].arm}', and at least one is worse."
-    return f"No clear winner: the difference could be chance ({p})."
+        doubt = f" It beats the control, but cannot be told apart from {' or '.join(tied[1:])}."
+        wins = f"'{test.winner}' wins: its higher CTR is unlikely to be chance ({p})."
+        return wins + doubt * bool(tied)
+    if tied:
+        found = f"{tied[0]} beats the control, but {' and '.join(tied)} cannot be told apart ({p})."
+    elif any(arm.p_value is not None and arm.p_value < SIGNIFICANT for arm in others):
+        found = f"No arm beats the control, '{control.arm}', and at least one is worse."
+    else:
+        found = f"No clear winner: the difference could be chance ({p})."
+    if test.more_impressions is None:
+        return f"{found} With equal CTRs, there is no gap by which to size a longer test."
+    return (
+        f"{found} About {float(f'{test.more_impressions:.2g}'):,.0f} more impressions in all are "
+        f"needed to show a gap of this size, {POWER:.0%} of the time."
+    )
 
 
 def testing(test: AbTest) -> Report:
@@ -223,7 +260,7 @@ def testing(test: AbTest) -> Report:
     for arm in others:
         lift = f", a lift of {_lift(arm)}" if arm.lift is not None else ""
         answer.append(
-            f"'{arm.arm}' has a CTR of {arm.ctr:.2%} against {control.ctr:.2%} for "
+            f"'{arm.arm}' has a CTR of {_percent(arm.ctr)} against {_percent(control.ctr)} for "
             f"'{control.arm}'{lift}."
         )
     total = sum(arm.impressions for arm in test.arms)
@@ -233,6 +270,8 @@ def testing(test: AbTest) -> Report:
     answer.append(f"The split of {actual} {fits} a plan of {plan} ({_p(test.split_p_value)}).")
     if test.plan_was_guessed:
         answer[-1] += " If the plan was another, give it with --share."
+    if test.users:
+        answer.append(f"The test allows for repeat visits by its {counted(test.users, 'user')}.")
     if test.promote_with:
         answer.append(f"To use the winner: {test.promote_with}")
     lifts = ["control", *map(_lift, others)]
@@ -256,21 +295,23 @@ def _clearest(levels: list[Level]) -> Level | None:
     return level if sureness(level) > 1.7 else None  # about p < 0.001: many levels are tested
 
 
-def factors(effects: Effects) -> Report:
+def factors(effects: Effects, doubts: list[str]) -> Report:
     overall, impressions = effects.result.ctr, effects.result.impressions
-    answer = [f"The overall CTR is {overall:.2%}, from {impressions:,} impressions."]
+    answer = [f"The overall CTR is {_percent(overall)}, from {impressions:,} impressions.", *doubts]
     found = list(zip(effects.result.factors, effects.levels, strict=True))
     clear = [(factor, level) for factor, levels in found if (level := _clearest(levels))]
     for factor, level in clear[:_NAMED_FACTORS]:
         answer.append(
-            f"{factor.factor}: '{level.level}' has a CTR of {level.ctr:.2%} and, other factors "
-            f"held fixed, {level.odds_ratio:.2f} times the odds of a click of "
+            f"{factor.factor}: '{level.level}' has a CTR of {_percent(level.ctr)} and, other "
+            f"factors held fixed, {level.odds_ratio:.2f} times the odds of a click of "
             f"'{factor.reference}'."
         )
     if not clear:
         answer.append("With the others held fixed, no factor clearly changes the odds of a click.")
     if effects.regression_rows < impressions:
-        answer.append(f"Odds ratios come from {effects.regression_rows:,} evenly spaced rows.")
+        answer.append(
+            f"Odds ratios come from {effects.regression_rows:,} evenly spaced impressions."
+        )
     charts = []
     rows: list[list[Cell]] = []
     for factor, levels in found:

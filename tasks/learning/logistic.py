@@ -18,22 +18,26 @@ def fit(
     start: Array,
     penalty: Array,
     information: Callable[[Array], Array] | None = None,
+    sample_weights: Array | None = None,
 ) -> tuple[Array, Array]:
     """The weights, each held near its `start` by a ridge `penalty`, and the curvature there.
 
     `x` is (input, row). If it is sparse, `information` gives X'WX for the rows' weights W.
     """
+    each = np.ones(len(labels)) if sample_weights is None else sample_weights
+    total = float(each.sum())
 
     def cost(at: Array) -> float:
-        return log_loss(at @ x, labels) * len(labels) + float(penalty @ (at - start) ** 2) / 2
+        loss = log_loss(at @ x, labels, sample_weights) * total
+        return loss + float(penalty @ (at - start) ** 2) / 2
 
     weights, now = start, cost(start)
     for _ in range(_MOST_STEPS):
         p = probability(weights @ x)
-        variance = p * (1 - p)
+        variance, errors = each * p * (1 - p), each * (p - labels)
         curvature = information(variance) if information else (x * variance) @ x.T
         curvature += np.diag(penalty)
-        step = np.linalg.solve(curvature, x @ (p - labels) + penalty * (weights - start))
+        step = np.linalg.solve(curvature, x @ errors + penalty * (weights - start))
         while np.abs(step).max() > _TOLERANCE and (after := cost(weights - step)) > now:
             step /= 2
         if np.abs(step).max() <= _TOLERANCE:
@@ -42,10 +46,13 @@ def fit(
     return weights, curvature
 
 
-def calibrate(logits: Array, labels: Array) -> tuple[float, float]:
+def calibrate(
+    logits: Array, labels: Array, sample_weights: Array | None = None
+) -> tuple[float, float]:
     """Platt's slope and bias. The slope is never negative."""
-    centre = float(logits.mean())
+    centre = float(np.average(logits, weights=sample_weights))
     x = np.stack([logits.astype(np.float64) - centre, np.ones(len(logits))])
-    weights, _ = fit(x, labels, np.array([1.0, centre]), np.full(2, _CALIBRATION_PENALTY))
+    start, penalty = np.array([1.0, centre]), np.full(2, _CALIBRATION_PENALTY)
+    weights, _ = fit(x, labels, start, penalty, None, sample_weights)
     slope = max(float(weights[0]), 0.0)
     return slope, float(weights[1] - slope * centre)

@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from nightmill.client import JobFailed
 from nightmill.tasks.ctr import demo
+from nightmill.tasks.ctr.maths import experiments
 
 
 def arms(**counts):
@@ -41,6 +43,54 @@ def test_the_verdict_is_plain(client, counts, winner, words):
     result = abtest(client, arms(**counts))
     assert result["winner"] == winner
     assert words in result["verdict"]
+
+
+def report(**clicks):
+    return pd.DataFrame({"arm": list(clicks), "impressions": 5000, "click": clicks.values()})
+
+
+def test_the_verdict_quotes_the_winners_own_p_value_and_does_not_pick_between_equals(client):
+    result = abtest(client, report(A=250, B=300, C=130))
+    expected = stats.chi2_contingency([[250, 4750], [300, 4700]], correction=False).pvalue
+    assert (result["winner"], result["p_value"]) == ("B", pytest.approx(expected))
+    assert "p = 0.028" in result["verdict"]
+    result = abtest(client, report(A=250, B=330, C=329))
+    assert result["winner"] is None
+    assert "'B' and 'C' cannot be told apart" in result["verdict"]
+    assert "p = 0.028" in abtest(client, report(A=300, B=250, C=130))["verdict"]
+
+
+def test_the_impressions_that_a_test_asks_for_find_its_gap_four_times_in_five(client):
+    result = abtest(client, report(A=250, B=275))
+    assert "more impressions" in result["verdict"]
+    each = 5000 + result["more_impressions"] // 2
+    draws = np.random.default_rng(0).binomial(each, [0.05, 0.055], (2000, 2))
+    found = [experiments.p_value(clicks, (each, each)) < 0.05 for clicks in draws]
+    assert np.mean(found) == pytest.approx(0.8, abs=0.03)
+
+
+def visitors(rng, users=400):
+    """Two equal arms, whose users differ much in how often they come and click."""
+    visits = rng.geometric(0.05, users)
+    clicks = rng.binomial(visits, rng.beta(0.5, 4, users))
+    return pd.DataFrame({"arm": np.arange(users) % 2, "impressions": visits, "click": clicks})
+
+
+def test_repeat_visitors_give_a_false_winner_one_time_in_twenty(client):
+    rng, alarms = np.random.default_rng(0), []
+    for _ in range(500):
+        both = [arm.to_numpy().T[1:] for _, arm in visitors(rng).groupby("arm")]
+        shown, clicks = np.sum(both, axis=2).T
+        effects = [experiments.design_effect(*arm) for arm in both]
+        alarms.append([experiments.p_value(clicks / e, shown / e) < 0.05 for e in (1, effects)])
+    naive, allowed = np.mean(alarms, axis=0)
+    assert naive > 0.3
+    assert allowed == pytest.approx(0.05, abs=0.025)
+
+    log = visitors(rng).rename_axis("person").reset_index()
+    plain, by_user = (abtest(client, log, user=user) for user in (None, "person"))
+    assert (by_user["users"], by_user["split_p_value"]) == (400, pytest.approx(1))
+    assert by_user["p_value"] > plain["p_value"]
 
 
 def test_the_split_is_checked_against_the_given_plan_and_one_arm_is_refused(client):

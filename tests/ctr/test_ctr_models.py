@@ -11,8 +11,17 @@ from scipy import special, stats
 from sklearn import linear_model
 from sklearn import metrics as reference
 
-from nightmill.tasks.ctr.inputs import splitting
-from nightmill.tasks.ctr.maths import inference, judging, learners, models, networks
+from nightmill.tasks.ctr.inputs import fields, splitting
+from nightmill.tasks.ctr.maths import (
+    experiments,
+    inference,
+    judging,
+    learners,
+    models,
+    networks,
+    rates,
+)
+from nightmill.tasks.ctr.maths.arrays import Impressions
 from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE, Shape, Trial
 from nightmill.tasks.learning import logistic, stacking
 
@@ -24,13 +33,13 @@ def matching(rows, seed):
     rng = np.random.default_rng(seed)
     codes = np.column_stack([rng.integers(1, size, rows) for size in (5, 5, 4, 6, 6)])
     chance = np.where((codes[:, 0] + codes[:, 1]) % 2, 0.1, 0.9)
-    return codes.astype(np.int32), (rng.random(rows) < chance).astype(np.int8)
+    return Impressions(codes.astype(np.int32), (rng.random(rows) < chance).astype(np.int8))
 
 
 def fresh(model, **settings):
     trial = Trial(model, models.defaults(model, settings))
     state = None
-    if model == "gbdt-lr":
+    if model in models.BOOSTED:
         state = learners.boosted_state(trial, SHAPE, matching(2000, 0), matching(500, 2))
     return trial, learners.build(trial, SHAPE, state)
 
@@ -38,25 +47,25 @@ def fresh(model, **settings):
 @pytest.mark.parametrize("model", models.SPACES)
 def test_each_model_but_lr_learns_an_interaction_and_continues_exactly_from_its_state(model):
     trial, learner = fresh(model, width=32, size=8)
-    rows, (codes, clicks) = matching(2000, 0), matching(1000, 1)
-    for _ in range(12 if model == "ccpm" else 6):
-        learner.learn(*rows)
+    rows, (codes, clicks, *_) = matching(2000, 0), matching(1000, 1)
+    for _ in range({"ccpm": 12, "gbdt-rates": 1}.get(model, 6)):
+        learner.learn(rows)
     auc = reference.roc_auc_score(clicks, learner.logits(codes))
     assert auc < 0.56 if model == "lr" else auc > 0.85
 
     state, before = learner.state(), learner.logits(codes)
-    learner.learn(*rows)
+    learner.learn(rows)
     reloaded = learners.build(trial, SHAPE, state)
     assert np.array_equal(reloaded.logits(codes), before)
-    reloaded.learn(*rows)
+    reloaded.learn(rows)
     assert np.array_equal(reloaded.logits(codes), learner.logits(codes))
 
 
 @pytest.mark.parametrize("model", models.SPACES)
 def test_a_grown_model_scores_as_before_and_takes_a_new_value_for_an_unseen_one(model):
     trial, learner = fresh(model, width=8, size=4)
-    codes, clicks = matching(300, 0)
-    learner.learn(codes, clicks)
+    codes = (rows := matching(300, 0)).codes
+    learner.learn(rows)
     larger = replace(SHAPE, sizes=[7, 5, 4, 8])
     grown = learners.build(trial, larger, learners.grown(learner.state(), SHAPE, larger))
     assert np.array_equal(grown.logits(codes), learner.logits(codes))
@@ -93,7 +102,7 @@ def test_a_kernel_gives_the_published_logit_and_steps_down_its_gradient(model):
 
     learner = learners.build(trial, SHAPE, state)
     assert learner.logits(codes)[0] == pytest.approx(logit.item(), abs=1e-5)
-    learner.learn(codes, np.ones(1, np.int8))
+    learner.learn(Impressions(codes, np.ones(1, np.int8)))
     pace = 0.01 / np.sqrt(1 + state["table_vectors_squares"])[:, None]
     moved = start["table_vectors"].detach().numpy() - state["table_vectors"]
     assert np.abs(moved).max() > 1e-4
@@ -102,9 +111,11 @@ def test_a_kernel_gives_the_published_logit_and_steps_down_its_gradient(model):
 
 def test_deepfm_without_its_perceptron_is_the_fm_and_fnn_starts_from_one():
     shape = replace(SHAPE, slots=[1] * 4)
-    codes, clicks = (values[..., :4] if values.ndim > 1 else values for values in matching(500, 0))
+    codes, clicks = (
+        values[..., :4] if values.ndim > 1 else values for values in matching(500, 0)[:2]
+    )
     fm = learners.build(Trial("fm", models.defaults("fm", {})), shape)
-    fm.learn(codes, clicks)
+    fm.learn(Impressions(codes, clicks))
     state = fm.state()
     fnn, deepfm = (
         learners.build(Trial(name, models.defaults(name, {})), shape, state)
@@ -125,9 +136,50 @@ def test_the_stored_trees_predict_as_lightgbm_does(monkeypatch):
     codes = rng.integers(0, shape.sizes, (9000, 3), np.int32)
     clicks = rng.random(9000) < (codes[:, 0] % 3 + codes[:, 1] / 20 + codes[:, 2]) / 6
     trial = Trial("gbdt-lr", models.defaults("gbdt-lr", {}) | {"trees": 20})
-    state = learners.boosted_state(trial, shape, (codes, clicks.astype(np.int8)), None)
+    state = learners.boosted_state(trial, shape, Impressions(codes, clicks.astype(np.int8)), None)
     expected = boosters[0].predict(codes, raw_score=True)
     assert learners.build(trial, shape, state).logits(codes) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("has_times", [True, False])
+def test_a_rows_rates_come_from_earlier_rows_or_else_leave_out_its_own_click(has_times):
+    rows, cross = matching(300, 0), np.array([[0, 1]])
+    times = np.random.default_rng(0).integers(40, size=300).astype(float)
+    rows = rows._replace(times=times if has_times else None)
+    ((shown, clicks),) = rates.others(rows, cross)
+    alike = (rows.codes[:, None, :2] == rows.codes[:, :2]).all(2)
+    if has_times:
+        earlier = alike & (times < times[:, None])
+        assert shown.tolist() == earlier.sum(1).tolist()
+        assert clicks.tolist() == (earlier @ rows.clicks.astype(int)).tolist()
+    else:
+        assert (shown < alike.sum(1)).all() and shown.sum() > 0.8 * alike.sum()
+        rows.clicks[7] ^= 1
+        ((_, changed),) = rates.others(rows, cross)
+        assert changed[7] == clicks[7] and (changed != clicks).any()
+
+
+def test_rates_count_the_same_in_one_pass_or_two_and_forget_the_rarest(monkeypatch):
+    rows, whole, halves = matching(2000, 0), fresh("gbdt-rates")[1], fresh("gbdt-rates")[1]
+    whole.learn(rows)
+    for half in (slice(1000), slice(1000, None)):
+        halves.learn(rows.take(half))
+    assert np.array_equal(whole.logits(rows.codes), halves.logits(rows.codes))
+    monkeypatch.setattr(rates, "_MAX_KEYS", 12)
+    whole.learn(rows)
+    state = whole.state()
+    assert len(state["keys"]) == 24
+    commonest = np.sort(np.bincount(rows.codes[:, 0]))[:-4:-1]
+    assert state["counts"][:3, 0].tolist() == (2 * commonest).tolist()
+
+
+@pytest.mark.parametrize("tied", [0, 50, 100])
+def test_a_much_tied_value_gets_one_bucket_and_leaves_the_others_to_the_rest(tied):
+    counts = np.where(np.arange(101) == tied, 5000, 1)
+    edges = fields.bucket_edges(np.arange(101), counts, 11)
+    sizes = np.add.reduceat(counts, edges)
+    assert sizes.max() == 5000
+    assert len(sizes) >= 11 and np.sort(sizes)[-2] <= 11
 
 
 def test_k_max_pooling_keeps_the_order():
@@ -149,9 +201,9 @@ def test_a_blend_takes_models_that_complement_each_other_and_leaves_noise():
     rng = np.random.default_rng(0)
     each = rng.normal(size=(3, 20_000))
     clicks = (rng.random(20_000) < special.expit(each[0] + each[1])).astype(np.int8)
-    weights = judging.blend(each, clicks, 4).weights
+    weights = judging.blend(each, Impressions(None, clicks), 4).weights
     assert weights == pytest.approx([1, 1, 0], abs=0.1)
-    assert np.count_nonzero(judging.blend(each, clicks, 1).weights) == 1
+    assert np.count_nonzero(judging.blend(each, Impressions(None, clicks), 1).weights) == 1
 
 
 def test_the_selection_follows_the_loss_that_it_is_given():
@@ -164,16 +216,16 @@ def test_the_selection_follows_the_loss_that_it_is_given():
 def test_test_statistics_agree_with_scipy():
     table = [[46, 9954], [69, 9931]]
     chi2 = stats.chi2_contingency(table, correction=False).pvalue
-    assert inference.p_value((46, 69), (10_000, 10_000)) == pytest.approx(chi2)
+    assert experiments.p_value((46, 69), (10_000, 10_000)) == pytest.approx(chi2)
     risk = stats.contingency.relative_risk(69, 10_000, 46, 10_000)
     expected = np.array([risk.relative_risk, *risk.confidence_interval()]) - 1
-    assert inference.lift((46, 69), (10_000, 10_000)) == pytest.approx(expected, rel=1e-5)
+    assert experiments.lift((46, 69), (10_000, 10_000)) == pytest.approx(expected, rel=1e-5)
     wilson = stats.binomtest(7, 90).proportion_ci(method="wilson")
     rate = inference.click_rate(90, 7)
     assert (rate.low, rate.high) == pytest.approx(tuple(wilson), rel=1e-5)
     split = stats.chisquare([880, 120], [900, 100]).pvalue
-    assert inference.split_p_value([880, 120], [9, 1]) == pytest.approx(split)
-    assert inference.holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
+    assert experiments.split_p_value([880, 120], [9, 1]) == pytest.approx(split)
+    assert experiments.holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
 
 
 def test_the_logistic_regression_agrees_with_scikit_learn():
@@ -181,7 +233,7 @@ def test_the_logistic_regression_agrees_with_scikit_learn():
     ids = (rng.integers(0, 3, (3000, 3)) * [0, 1, 1] + [0, 1, 4]).astype(np.int32)
     free = np.array([1, 0, 1, 1, 0, 1, 1], bool)
     clicks = rng.random(3000) < special.expit(rng.normal(size=7)[ids].sum(1))
-    weights, errors = inference.logistic_regression(ids, clicks, free)
+    weights, errors = inference.logistic_regression(ids, clicks, np.ones(3000), free)
     x = np.eye(7)[ids].sum(1)[:, free][:, 1:]
     fit = linear_model.LogisticRegression(C=10, tol=1e-9).fit(x, clicks)
     assert weights[free] == pytest.approx([*fit.intercept_, *fit.coef_[0]], abs=1e-3)

@@ -33,10 +33,10 @@ def update(client, data, **options):
     return client.submit("ctr.update", data=data, **options).wait().result
 
 
-def test_auto_tries_all_twelve_models_and_beats_lr_on_later_rows(client):
+def test_auto_tries_every_model_and_beats_lr_on_later_rows(client):
     train(client, name="plain")
     result = train(client, model="auto", trials=24, width=16, size=4, batch=256, epochs=20)
-    assert len({row["model"] for row in result["leaderboard"]}) == 12
+    assert len({row["model"] for row in result["leaderboard"]}) == 13
     assert result["split"] == "time"
     auto, plain = predict(client, click_value=3), predict(client, name="plain")
     assert roc_auc_score(LATER.click, auto.probability) > 0.01 + roc_auc_score(
@@ -44,6 +44,38 @@ def test_auto_tries_all_twelve_models_and_beats_lr_on_later_rows(client):
     )
     assert auto.probability.mean() == pytest.approx(LATER.click.mean(), rel=0.15)
     assert np.allclose(auto.bid, 3 * auto.probability)
+
+
+def test_auto_tries_a_deep_model_only_where_embeddings_beat_lr(client):
+    def tried(log):
+        board = train(client, log, model="auto", trials=None, epochs=10)["leaderboard"]
+        return {row["model"] for row in board}
+
+    assert "deepfm" in tried(LOG[["app", "ad", "click"]])
+    assert "deepfm" not in tried(LOG[["brand", "interstitial", "click"]])
+
+
+def test_amounts_beside_a_much_tied_value_are_told_apart(client):
+    rng = np.random.default_rng(0)
+    spend = np.where(rng.random(8000) < 0.9, 0, rng.uniform(1, 1000, 8000).round(2))
+    log = pd.DataFrame({"spend": spend, "click": rng.random(8000) < 0.02 + 0.88 * (spend > 500)})
+    train(client, log, model="gbdt-lr")
+    chances = predict(client, pd.DataFrame({"spend": [100, 900], "click": 0})).probability
+    assert chances.tolist() == pytest.approx([0.02, 0.9], abs=0.07)
+    levels = client.submit("ctr.factors", data=log, label="click").wait().table("ctr_factors")
+    assert (len(levels), levels.level[0]) == (8, "0")
+
+
+@pytest.mark.parametrize("model", ["lr", "gbdt-rates"])
+def test_where_users_repeat_the_score_on_unseen_users_is_reported_too(client, model):
+    rng = np.random.default_rng(0)
+    users = rng.integers(400, size=8000)
+    clicks = rng.random(8000) < rng.beta(1, 3, 400)[users]
+    log = pd.DataFrame({"user_id": users, "slot": rng.choice(["a", "b"], 8000), "click": clicks})
+    result = train(client, log, model=model)
+    assert result["auc"] > 0.7
+    assert result["unseen_users"]["auc"] == pytest.approx(0.5, abs=0.05)
+    assert train(client, LOG.assign(user_id=users[:4000]))["unseen_users"] is None
 
 
 def test_weak_trials_stop_early(client):
@@ -160,7 +192,7 @@ def test_a_diverged_trial_fails_alone(client, monkeypatch):
         return state
 
     monkeypatch.setattr(learners, "first_state", poisoned)
-    board = train(client, model="auto", trials=5)["leaderboard"]
+    board = train(client, model="auto", trials=6)["leaderboard"]
     assert {row["model"] for row in board if "diverged" in row["ended"]} == {"fm"}
     assert predict(client).probability.notna().all()
     with pytest.raises(JobFailed, match="diverged"):
@@ -210,7 +242,7 @@ def test_a_model_of_another_label_neither_meets_the_champion_nor_takes_over(clie
     assert predict(client).model_version.eq(1).all()
 
 
-@pytest.mark.parametrize("model", ["lr", "gbdt-lr", "deepfm"])
+@pytest.mark.parametrize("model", ["lr", "gbdt-lr", "gbdt-rates", "deepfm"])
 def test_an_update_learns_a_new_brand_and_is_promoted(client, model):
     train(client, model=model)
     result = update(client, demo.impressions(6000, 1, 14, 2, WITH_NEW_BRAND))

@@ -1,50 +1,29 @@
-"""Works out what a log's columns hold, and reads its labels."""
+"""Works out what a log's columns hold."""
 
 import re
-from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from nightmill import DataError, Hashes, Sheet, cells, identities, numbers, roles
+from nightmill.tasks.ctr.inputs import labels
 from nightmill.tasks.ctr.records import Columns, Kind, NamedColumns
 
 MAX_COLUMNS = 200
-UNREADABLE = -1
 _SAMPLE = 2000  # distinct cells, which are enough to tell a column's kind
 _FEW_VALUES = 40  # among so few numbers, a word such as "50plus" is a level and no typo
 _IMPRESSION_ID = re.compile(r"(impression|impr?|曝光|展示|展现)[ _-]?(id|编号)")
 _ROW_ID = re.compile(r"((row|record|event|log)[ _-]?)?id|编号|序号")
+_USER = re.compile(
+    r"(user|visitor|customer|member|cookie)[ _-]?(id)?|uid|device[ _-]?id"
+    r"|(用户|访客|会员)(id|编号)?"
+)
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 _CLOCK = re.compile(r"([01]?\d|2[0-3])[:：][0-5]\d([:：][0-5]\d(\.\d+)?)?")
 _NOT_THE_IMPRESSION = re.compile(
     r"birth|regist|sign|install|join|start|end|expir|last|first|click|conver|注册|出生|安装|点击|上次"
 )
-
-
-def clicks(sheet: Sheet, name: str) -> NDArray[np.int8]:
-    """1, 0 or UNREADABLE for each row."""
-    answers = sheet.uncounted().yes_no(name, strict=False)
-    return np.nan_to_num(answers, nan=UNREADABLE).astype(np.int8)
-
-
-def checking_labels(sheets: Iterable[Sheet], name: str) -> Iterator[Sheet]:
-    """A few odd labels are dirty rows. Many mean that the column is something else."""
-    odd, first_odd, noes = 0, None, []
-    for sheet in sheets:
-        labels = clicks(sheet, name)
-        is_odd = (labels == UNREADABLE) & ~sheet.each(name, cells.is_missing)
-        odd += int(is_odd.sum())
-        if is_odd.any() and not first_odd:
-            remedy = "is not a click label. Write labels as 1/0, 1/-1, yes/no, true/false or 是/否."
-            first_odd = sheet.error(int(is_odd.argmax()), name, remedy)
-        firsts = np.unique(sheet.distinct(name)[0], return_index=True)[1]
-        noes.append(sheet.take(firsts[labels[firsts] == 0]))
-        yield sheet
-    if first_odd and odd > 0.05 * sheet.reading.rows:
-        raise first_odd
-    clicks(Sheet.joined(noes), name)  # refuses 0 in one sheet and -1 in another
 
 
 def _kind(sheet: Sheet, name: str) -> Kind:
@@ -64,9 +43,13 @@ def _kind(sheet: Sheet, name: str) -> Kind:
 
 
 def describe(sheet: Sheet, given: NamedColumns) -> Columns:
-    """From the first rows of a log. It looks at no label."""
+    """From the first rows of a log. It looks at the label only to see whether rows are counts."""
     label = sheet.column(given.label)
     unused = {sheet.column(name): "ignored" for name in given.ignore}
+    inputs = [name for name in sheet.columns if name != label and name not in unused]
+    if impressions := labels.impressions_column(sheet, label, given.impressions, inputs):
+        unused |= dict.fromkeys(labels.results(sheet, label, inputs), "a result of the impressions")
+        unused[impressions] = "counts the impressions"
     names = [name for name in sheet.columns if name != label]
     if len(names) - len(unused) > MAX_COLUMNS:
         raise DataError(f"The log has over {MAX_COLUMNS} input columns. Leave some out: --ignore.")
@@ -92,11 +75,17 @@ def describe(sheet: Sheet, given: NamedColumns) -> Columns:
     dated = [name for name in dated if not _NOT_THE_IMPRESSION.search(cells.spelling(name))]
     dated.sort(key=lambda name: not roles.is_named_as_time(name))
     time = sheet.column(given.time) if given.time else next(iter(dated), None)
-    if label in (time, id_column):
-        raise DataError(f"Column '{label}' is the label; it cannot be the time or the id.")
+    users = (name for name in names if _USER.fullmatch(cells.spelling(name)))
+    user = sheet.column(given.user) if given.user else next(users, None)
+    if label in (time, id_column, user):
+        raise DataError(
+            f"Column '{label}' is the label; it cannot be the time, the id or the user."
+        )
+    if given.user and user and user not in unused:
+        kinds[user] = "category"
     if time:
         kinds[time] = "time"
-    return Columns(label, kinds, kinds, unused, time, id_column, trusts_id)
+    return Columns(label, kinds, kinds, unused, time, id_column, trusts_id, impressions, user)
 
 
 def seconds(sheet: Sheet, name: str) -> NDArray[np.float64]:

@@ -1,5 +1,7 @@
 """Turns a log's columns into fields of small integer codes. Fitted on training rows only."""
 
+import zlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from nightmill import Artifact, Artifacts, Sheet, cells
 from nightmill.tasks.ctr.inputs.columns import clock_hours, seconds
+from nightmill.tasks.ctr.maths.arrays import Array, pooled
 from nightmill.tasks.ctr.records import Columns, Kind
 from nightmill.tasks.learning import features
 from nightmill.tasks.learning.features import UNKNOWN
@@ -23,6 +26,7 @@ MAX_VALUES = 1_000_000  # at 16 factors each, a third of the weights that a tria
 _LEAST_KNOWN = (
     0.02  # where fewer cells hold a value that repeats, there is next to nothing to learn
 )
+_MAX_BUCKETS = 128  # with two edges for each much-tied value, a tree's input still fits a byte
 _DAY = 86_400
 _USES = {
     "clock": "hour",
@@ -43,14 +47,20 @@ class Limits:
     @classmethod
     def for_training(cls, rows: int, min_count: int | None) -> "Limits":
         """Rules of thumb: more rows afford finer buckets, and a higher bar for a value."""
-        buckets = max(4, round(rows**0.3))  # near the cube root, as for a histogram
+        buckets = min(max(4, round(rows**0.3)), _MAX_BUCKETS)  # near a histogram's cube root
         most_unbucketed = max(buckets, 12)  # months and ratings stay as they are
-        return cls(min_count or min(max(rows // 1000, 2), 5), MAX_VALUES, buckets, most_unbucketed)
+        # An id that is seen twice already says much; the bar rises only to keep tables small.
+        return cls(
+            min_count or min(max(rows // 50_000, 2), 5), MAX_VALUES, buckets, most_unbucketed
+        )
 
 
 @dataclass(frozen=True)
 class Field:
-    """Code 0 is a rare or unseen value or a missing number; values and buckets count from 1."""
+    """Values and buckets count from 1. Code 0 is a missing number, or a rare item of a list.
+
+    A rare or unseen category has a negative code, its hash, which most models pool as 0.
+    """
 
     column: str
     form: Form
@@ -81,6 +91,10 @@ class Field:
             return items
         return list(dict.fromkeys(filter(None, map(cells.spelling, items))))
 
+    def _category_code(self, cell: str) -> int:
+        word = cells.spelling(cell)
+        return self._codes.get(word) or ~(zlib.crc32(word.encode()) >> 1)
+
     def quantities(self, sheet: Sheet, read: Times | None = None) -> NDArray[np.float64]:
         """`read` keeps a time column that the hour has read for the weekday."""
         if self.form == "number":
@@ -102,7 +116,9 @@ class Field:
             buckets = self._bounds.searchsorted(values, "right")
             return np.where(np.isnan(values), UNKNOWN, buckets)[:, None]
         if self.form == "category":
-            return features.category_codes(sheet, self.column, self._codes)[:, None]
+            codes = sheet.each(self.column, self._category_code, np.int32)
+            sheet.reading.count_cells(self.column, "rare or unseen", int((codes < 0).sum()))
+            return codes[:, None]
         rows, distinct = sheet.distinct(self.column)
         code_of = self._codes.get
         lists = [sorted({code_of(one, UNKNOWN) for one in self._words(cell)}) for cell in distinct]
@@ -111,11 +127,15 @@ class Field:
         padding = [NOTHING] * self.slots
         return np.array([(one[-self.slots :] + padding)[: self.slots] for one in lists])[rows]
 
-    def extended(self, sheet: Sheet, limits: Limits) -> "Field":
+    def extended(self, sheet: Sheet, shown: Array, limits: Limits) -> "Field":
         """With the values that have become common enough, after those that it has."""
         if self.edges:
             return self
-        counts = features.word_counts(sheet, self.column, self._words)
+        rows, distinct = sheet.distinct(self.column)
+        counts = Counter[str]()
+        for cell, count in zip(distinct, np.bincount(rows, shown).tolist(), strict=True):
+            for word in self._words(cell):
+                counts[word] += count
         new = {word: n for word, n in counts.items() if word not in self._codes}
         room = max(limits.most_values - len(self.values), 0)
         return replace(self, values=self.values + features.vocabulary(new, limits.min_count, room))
@@ -137,18 +157,21 @@ def load(fields: Artifact, store: Artifacts) -> list[Field]:
     return [Field(*one) for one in store.get_json(fields)]
 
 
-def _bucketed(blank: Field, known: NDArray[np.float64], limits: Limits) -> Field:
-    edges, buckets = np.unique(known), limits.buckets
-    if len(edges) > limits.most_unbucketed:
-        edges = np.unique(np.quantile(known, np.arange(buckets) / buckets, method="lower"))
-        if len(edges) == 1:  # nearly all are the least value, such as 0
-            edges = np.append(edges, known[known > edges[0]].min())
-    return replace(blank, edges=edges.tolist() or [0.0])
+def bucket_edges(values: Array, counts: Array, buckets: int) -> Array:
+    """A value that would fill a bucket has its own, and the others share the rest evenly."""
+    is_tied = np.zeros(len(values), bool)
+    while (left := buckets - int(is_tied.sum())) > 1:
+        if not (found := ~is_tied & (counts * left > counts[~is_tied].sum())).any():
+            break
+        is_tied |= found
+    totals = counts[~is_tied].cumsum()
+    ranks = (totals[-1] - 1) * np.arange(left) / left
+    even = values[~is_tied][totals.searchsorted(ranks, "right")]
+    return np.union1d(even, values[is_tied | np.append(True, is_tied[:-1])])
 
 
-def _are_codes(known: NDArray[np.float64]) -> bool:
+def _are_codes(counts: Array) -> bool:
     """Neighbouring amounts are about equally common. Neighbouring codes are not."""
-    counts = np.unique(known, return_counts=True)[1]
     pairs = counts[1:] + counts[:-1]
     # By chance alone, two counts that add up to 20 differ by 0.18 of that on average. The bar is
     # about twice as high, and ten pairs keep one odd value from reaching it.
@@ -156,13 +179,15 @@ def _are_codes(known: NDArray[np.float64]) -> bool:
     return len(gaps) >= 10 and gaps.mean() > 0.4
 
 
-def _candidates(sheet: Sheet, name: str, kind: Kind, limits: Limits) -> Iterator[Field]:
+def _candidates(
+    sheet: Sheet, shown: Array, name: str, kind: Kind, limits: Limits
+) -> Iterator[Field]:
     if kind == "category":
-        yield Field(name, kind).extended(sheet, limits)
+        yield Field(name, kind).extended(sheet, shown, limits)
     elif kind == "list" or kind == "text":
         blank = Field(name, kind, [""], list_version=2)
         longest = max(len(blank._words(cell)) for cell in sheet.distinct(name)[1])
-        yield replace(blank, slots=min(max(longest, 1), MAX_SLOTS)).extended(sheet, limits)
+        yield replace(blank, slots=min(max(longest, 1), MAX_SLOTS)).extended(sheet, shown, limits)
     elif kind == "clock":
         yield Field(name, kind, edges=list(range(24)))
     elif kind == "time":
@@ -172,20 +197,28 @@ def _candidates(sheet: Sheet, name: str, kind: Kind, limits: Limits) -> Iterator
             yield Field(name, "weekday", edges=list(range(7)))
     else:
         values = Field(name, kind).quantities(sheet)
-        known = values[~np.isnan(values)]
+        known, shown_known = values[~np.isnan(values)], shown[~np.isnan(values)]
         is_whole = kind == "number" and bool((known % 1 == 0).all())
-        if is_whole and len(known) > 20 and (np.diff(known) > 0).all():
+        if is_whole and len(known) > 20 and (np.diff(known) > 0).all() and shown.max() == 1:
             return  # a row counter with gaps: so many amounts never rise in order by chance
-        are_codes = is_whole and len(np.unique(known)) > limits.most_unbucketed
-        are_codes = are_codes and _are_codes(known)
+        edges, places = np.unique(known, return_inverse=True)
+        counts, has_many = np.bincount(places, shown_known), len(edges) > limits.most_unbucketed
+        are_codes = is_whole and has_many and _are_codes(counts)
         if not (are_codes and limits.for_people):
-            yield _bucketed(Field(name, kind), known, limits)
+            edges = (
+                bucket_edges(edges, counts, min(limits.buckets, len(edges) - 1))
+                if has_many
+                else edges
+            )
+            yield Field(name, kind, edges=edges.tolist() or [0.0])
         if are_codes:
-            yield Field(name, "category").extended(sheet, limits)
+            yield Field(name, "category").extended(sheet, shown, limits)
 
 
-def fit(sheet: Sheet, log: Columns, limits: Limits) -> tuple[list[Field], dict[str, str]]:
-    """The fields that tell rows apart, and how each column was used."""
+def fit(
+    sheet: Sheet, shown: Array, log: Columns, limits: Limits
+) -> tuple[list[Field], dict[str, str]]:
+    """The fields that tell rows apart, and how each column was used. `shown` weighs the rows."""
     fields: list[Field] = []
     uses = {name: f"left out: {why}" for name, why in log.unused.items()}
     first_with: dict[int, str] = {}  # the way that a field groups the rows: its column
@@ -196,10 +229,10 @@ def fit(sheet: Sheet, log: Columns, limits: Limits) -> tuple[list[Field], dict[s
             uses[name] = "left out: free text"
             continue
         uses[name] = "left out: an id"
-        for one in _candidates(sheet, name, kind, limits):
-            codes = one.encode(sheet)
+        for one in _candidates(sheet, shown, name, kind, limits):
+            codes = pooled(one.encode(sheet))
             groups = pd.factorize(codes.ravel())[0]
-            if one.values and np.count_nonzero(codes) < _LEAST_KNOWN * codes.size:
+            if one.values and np.average((codes > 0).mean(1), weights=shown) < _LEAST_KNOWN:
                 continue
             if (codes == codes[0]).all():
                 why = "constant" if one.size > 1 else "an id"

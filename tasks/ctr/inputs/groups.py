@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nightmill import Artifact, Sheet, artifacts, read
-from nightmill.tasks.ctr.maths.arrays import Arrays
+from nightmill.tasks.ctr.maths.arrays import Array, Arrays
 from nightmill.tasks.ctr.records import TRAIN, DividedLog, Group
 
 SAMPLE_CELLS = 25_000_000  # a few hundred megabytes of text
@@ -21,19 +21,38 @@ def loaded(pieces: Sequence[Artifact]) -> Arrays:
     return joined([artifacts().get_arrays(piece) for piece in pieces])
 
 
+def of_roles(marks: Arrays, *roles: int) -> tuple[Array, Arrays]:
+    """Which rows have those roles, and their marks. A row of counts may have several."""
+    wanted = np.isin(marks["roles"], roles)
+    if "weights" in marks:
+        shown, clicks = (marks[name][:, roles].sum(1, np.float64) for name in ("weights", "clicks"))
+        wanted, marks = shown > 0, marks | {"weights": shown, "clicks": clicks / shown.clip(1)}
+    return wanted, {name: values[wanted] for name, values in marks.items()}
+
+
+def shown_in(marks: Arrays) -> Array:
+    """Each row's impressions."""
+    return marks["weights"] if "weights" in marks else np.ones(len(marks["clicks"]))
+
+
 def rows_of(groups: list[Group], *roles: int) -> Iterator[tuple[Sheet, Arrays]]:
     """Part by part: the rows of those roles, and their marks."""
     for group in groups:
         marks, start = artifacts().get_arrays(group.marks), 0
         for part in group.parts:
             span = slice(start, start := start + part.rows)
-            if (wanted := np.isin(marks["roles"][span], roles)).any():
-                sheet = read(part) if wanted.all() else read(part).take(wanted)
-                yield sheet, {name: values[span][wanted] for name, values in marks.items()}
+            wanted, own = of_roles({name: values[span] for name, values in marks.items()}, *roles)
+            if wanted.any():
+                yield read(part) if wanted.all() else read(part).take(wanted), own
 
 
-def training_sample(log: DividedLog) -> Sheet:
-    """All training rows or, of a large log, evenly spaced ones."""
-    stride = math.ceil(log.rows[TRAIN] * len(log.columns.kinds) / SAMPLE_CELLS)
-    sheets = (sheet for sheet, _ in rows_of(log.groups, TRAIN))
-    return Sheet.joined([s.take(np.arange(0, len(s), stride)) if stride > 1 else s for s in sheets])
+def training_sample(log: DividedLog) -> tuple[Sheet, Array, Array]:
+    """All training rows or, of a large log, evenly spaced ones; their clicks and impressions."""
+    stride = math.ceil(log.training_rows * len(log.columns.kinds) / SAMPLE_CELLS)
+    sheets, clicks, shown = [], [], []
+    for sheet, marks in rows_of(log.groups, TRAIN):
+        rows = np.arange(0, len(sheet), stride)
+        sheets.append(sheet.take(rows) if stride > 1 else sheet)
+        clicks.append(marks["clicks"][rows])
+        shown.append(shown_in(marks)[rows])
+    return Sheet.joined(sheets), np.concatenate(clicks), np.concatenate(shown)

@@ -2,16 +2,18 @@
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
 
 from nightmill import Hashes, fold_of, identities
+from nightmill.tasks.ctr.maths.arrays import Array
 from nightmill.tasks.ctr.records import JUDGE, TRAIN, VALIDATE
 
 MAX_HELD_OUT = 100_000  # enough to rank trials, and every epoch scores them all
 _LONG_WINDOW = 16  # so many rows of even four values each differ in billions of ways
 
 
-def repeats(ids: Hashes, clicks: NDArray[np.int8]) -> NDArray[np.bool_]:
+def repeats(ids: Hashes, clicks: Array) -> NDArray[np.bool_]:
     """Rows whose id, other than 0, is on another row. A clicked row is the one that stays."""
     order = np.argsort(-clicks, kind="stable")
     found = np.empty(len(ids), bool)
@@ -36,6 +38,13 @@ def with_neighbours(cells: Hashes, window: int) -> Hashes:
     return identities([total])
 
 
+def _held_out(rows: int, judges: bool) -> tuple[list[int], int]:
+    """The roles that are held out, and into how many folds, of which each role gets one."""
+    return [JUDGE, VALIDATE] if judges else [VALIDATE], max(
+        6 if judges else 5, rows // MAX_HELD_OUT
+    )
+
+
 def split(
     identity: Hashes, times: NDArray[np.float64] | None, judges: bool
 ) -> tuple[NDArray[np.int8], bool]:
@@ -43,8 +52,7 @@ def split(
 
     A fifth validates. With `judges`, a sixth validates and the newest sixth judges.
     """
-    folds = max(6 if judges else 5, len(identity) // MAX_HELD_OUT)
-    held = [JUDGE, VALIDATE] if judges else [VALIDATE]
+    held, folds = _held_out(len(identity), judges)
     roles = np.full(len(identity), TRAIN, np.int8)
     if times is not None and len(known := np.sort(times[~np.isnan(times)])) >= folds:
         for place, role in reversed(list(enumerate(held, 1))):
@@ -58,3 +66,15 @@ def split(
     for place, role in enumerate(held):
         roles[fold == place] = role
     return roles, False
+
+
+def split_counts(identity: Hashes, counts: Array, judges: bool, salt: int) -> Array:
+    """(row, role): each row's count, dealt out as its impressions would be one by one."""
+    held, folds = _held_out(len(identity), judges)
+    dealt = np.zeros((len(counts), JUDGE + 1), np.int64)
+    for place, role in enumerate(held):
+        # A row's own hash is its luck, so that every run holds out the same impressions.
+        luck = (identities([identity + np.uint64(2 * salt + place)]) % 2**40 + 0.5) / 2**40
+        dealt[:, role] = scipy.stats.binom.ppf(luck, counts - dealt.sum(1), 1 / (folds - place))
+    dealt[:, TRAIN] = counts - dealt.sum(1)
+    return dealt

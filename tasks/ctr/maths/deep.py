@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from nightmill.tasks.ctr.maths.arrays import Arrays, Clicks, Floats, Ints
+from nightmill.tasks.ctr.maths.arrays import Arrays, Floats, Impressions, Ints, pooled
 from nightmill.tasks.ctr.maths.networks import DEEP_MODELS
 from nightmill.tasks.ctr.records import Shape, Trial
 from nightmill.tasks.learning import training
@@ -41,13 +41,16 @@ class Deep:
             self._checkpoint = None
         return optimiser
 
-    def learn(self, codes: Ints, clicks: Clicks) -> None:
+    def learn(self, impressions: Impressions) -> None:
         optimiser = self._optimiser
-        x, y = (torch.from_numpy(values).to(self._device) for values in (codes, clicks))
+        x = torch.from_numpy(pooled(impressions.codes)).to(self._device)
+        y, shown = (
+            torch.tensor(v).float().to(x.device) for v in (impressions.clicks, impressions.shown)
+        )
 
         def loss_of(rows: torch.Tensor) -> torch.Tensor:
             logits = self.network(x.index_select(0, rows))
-            return functional.binary_cross_entropy_with_logits(logits, y[rows].float())
+            return functional.binary_cross_entropy_with_logits(logits, y[rows], shown[rows])
 
         # Batches of nearly equal size: a last one of a few rows would jolt the weights.
         batches = torch.randperm(len(x)).to(self._device).tensor_split(-(-len(x) // self._batch))
@@ -56,7 +59,7 @@ class Deep:
 
     def logits(self, codes: Ints) -> Floats:
         with torch.inference_mode():
-            blocks = torch.from_numpy(codes).to(self._device).split(_SCORING_ROWS)
+            blocks = torch.from_numpy(pooled(codes)).to(self._device).split(_SCORING_ROWS)
             return torch.cat([self.network(block) for block in blocks]).cpu().numpy()
 
     def state(self) -> Arrays:

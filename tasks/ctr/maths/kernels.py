@@ -1,5 +1,6 @@
 """The shallow models, a row at a time. Each gives the rows' logits and, given clicks, learns.
 
+A row counts `shown` impressions, and `clicks` is the share of them that was clicked.
 A step touches only the values in the impression. `bias` holds the bias and its sum of squares.
 """
 
@@ -12,7 +13,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from nightmill.tasks.ctr.maths.arrays import Clicks, Floats, Ints
+from nightmill.tasks.ctr.maths.arrays import Floats, Ints
 from nightmill.tasks.learning import adagrad
 
 State = tuple[Floats, ...]
@@ -66,7 +67,9 @@ def _nudge_bias(bias: Floats, error: Any, rate: Any) -> None:
 
 
 @compiled
-def linear(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) -> Floats:
+def linear(
+    ids: Ints, clicks: Floats, shown: Floats, rate: float, l2: float, state: State
+) -> Floats:
     bias, w, squares = state
     logits = np.empty(len(ids), f32)
     for row in range(len(ids)):
@@ -75,7 +78,7 @@ def linear(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) -> F
             z += w[index(ids[row, slot])]
         logits[row] = z
         if len(clicks):
-            error = _sigmoid(z) - f32(clicks[row])
+            error = shown[row] * (_sigmoid(z) - clicks[row])
             _nudge_bias(bias, error, rate)
             for slot in range(ids.shape[1]):
                 _nudge(w, squares, index(ids[row, slot]), error, rate, l2)
@@ -104,7 +107,9 @@ def with_pairs(codes: Ints, offsets: Ints, first: int, buckets: int) -> Ints:
 
 
 @compiled
-def factorised(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) -> Floats:
+def factorised(
+    ids: Ints, clicks: Floats, shown: Floats, rate: float, l2: float, state: State
+) -> Floats:
     """Rendle's factorisation machine."""
     bias, w, squares, v, v_squares = state  # v is (id, factor)
     logits = np.empty(len(ids), f32)
@@ -124,7 +129,7 @@ def factorised(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) 
             whole += total[k] * total[k]
         logits[row] = z = z + f32(0.5) * (whole - own)
         if len(clicks):
-            error = _sigmoid(z) - f32(clicks[row])
+            error = shown[row] * (_sigmoid(z) - clicks[row])
             _nudge_bias(bias, error, rate)
             for slot in range(ids.shape[1]):
                 at = index(ids[row, slot])
@@ -141,7 +146,9 @@ def factorised(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) 
 
 
 @compiled
-def field_aware(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) -> Floats:
+def field_aware(
+    ids: Ints, clicks: Floats, shown: Floats, rate: float, l2: float, state: State
+) -> Floats:
     """Juan and others' field-aware FM."""
     bias, w, squares, v, v_squares = state  # v is (id, block × other slot × 4 factors)
     logits = np.empty(len(ids), f32)
@@ -169,7 +176,7 @@ def field_aware(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State)
             strengths[a] = strength / f32(width)
         logits[row] = z
         if len(clicks):
-            error = _sigmoid(z) - f32(clicks[row])
+            error = shown[row] * (_sigmoid(z) - clicks[row])
             _nudge_bias(bias, error, rate)
             for a in range(slots):
                 at = index(ids[row, a])
@@ -186,7 +193,9 @@ def field_aware(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State)
 
 
 @compiled
-def mixture(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) -> Floats:
+def mixture(
+    ids: Ints, clicks: Floats, shown: Floats, rate: float, l2: float, state: State
+) -> Floats:
     """Gai and others' piece-wise linear model: the sum of softmax(gates) × sigmoid(LRs)."""
     bias, v, v_squares = state  # v is (id, each region's gate weight, then each one's LR weight)
     logits = np.empty(len(ids), f32)
@@ -206,7 +215,7 @@ def mixture(ids: Ints, clicks: Clicks, rate: float, l2: float, state: State) -> 
         p = min(max(p / weight, f32(1e-6)), f32(1 - 1e-6))
         logits[row] = np.log(p / (1 - p))
         if len(clicks):
-            scale, strength = (p - f32(clicks[row])) / (p * (f32(1) - p) * weight), f32(0)
+            scale, strength = shown[row] * (p - clicks[row]) / (p * (f32(1) - p) * weight), f32(0)
             for k in range(regions):
                 gradient[k] = scale * gates[k] * (experts[k] - p)
                 gradient[regions + k] = scale * gates[k] * experts[k] * (f32(1) - experts[k])

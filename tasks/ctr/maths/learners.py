@@ -1,4 +1,4 @@
-"""One interface to all twelve models, and the six that need no torch.
+"""One interface to all the models, and the six that learn a row at a time.
 
 A model's state is named arrays. Those named `table…` start with one row for each code of each
 field, and those named `…squares` are Adagrad's sums.
@@ -10,19 +10,19 @@ from typing import Protocol
 
 import numpy as np
 
-from nightmill.tasks.ctr.maths import trees
-from nightmill.tasks.ctr.maths.arrays import Arrays, Clicks, Floats, Impressions, Ints
+from nightmill.tasks.ctr.maths import rates, trees
+from nightmill.tasks.ctr.maths.arrays import Arrays, Floats, Impressions, Ints, pooled
 from nightmill.tasks.ctr.maths.models import DEEP
 from nightmill.tasks.ctr.records import Shape, Trial
 
 _BLOCK_CELLS = 4_000_000  # bounds the memory of the inputs made from the codes
-_NO_CLICKS = np.empty(0, np.int8)  # with which a kernel scores and does not learn
+_NO_CLICKS = np.empty(0, np.float32)  # with which a kernel scores and does not learn
 _LINEAR = ("table_weights", "table_weights_squares")
 _VECTORS = ("table_vectors", "table_vectors_squares")
 
 
 class Learner(Protocol):
-    def learn(self, codes: Ints, clicks: Clicks) -> None:
+    def learn(self, rows: Impressions, /) -> None:
         """One pass over the rows."""
 
     def logits(self, codes: Ints) -> Floats: ...
@@ -32,11 +32,13 @@ class Learner(Protocol):
 
 
 def build(trial: Trial, shape: Shape, state: Arrays | None = None) -> Learner:
-    """`gbdt-lr` needs a state: see `boosted_state`."""
+    """A model of trees needs a state: see `boosted_state`."""
     if trial.model in DEEP:
         from nightmill.tasks.ctr.maths.deep import Deep  # torch
 
         return Deep(trial, shape, state)
+    if trial.model == "gbdt-rates" and state:
+        return rates.Rates(trial, state)
     return Shallow(trial, shape, state or first_state(trial, shape))
 
 
@@ -60,13 +62,19 @@ def first_state(trial: Trial, shape: Shape, extra_ids: int = 0) -> Arrays:
 def boosted_state(
     trial: Trial, shape: Shape, training: Impressions, validation: Impressions | None
 ) -> Arrays:
-    """Grows GBDT-LR's trees. Its LR starts from their leaves' values."""
-    forest, values = trees.grow(trial, shape, training, validation)
+    """Grows the trees. GBDT-LR (He and others, 2014) starts its LR from their leaves' values."""
+    if trial.model == "gbdt-rates":
+        return rates.first_state(trial, shape, training, validation)
+    inputs = trees.TreeInputs(plan := trees.plan_of(shape))
+    rows = training.take(slice(trees.MAX_ROWS))
+    held = validation and validation._replace(codes=inputs.of(validation.codes))
+    rows = rows._replace(codes=inputs.of(rows.codes))
+    forest, values = trees.grow(trial, rows, held, inputs.categories)
     state = first_state(trial, shape, len(values))
     state["bias"][0], state["table_weights"][-len(values) :] = 0, values
     # The trees have fitted these rows already, so their leaves take far smaller steps.
     state["table_weights_squares"][-len(values) :] = 400
-    return state | forest
+    return state | forest | {"plan": plan}
 
 
 class Shallow:
@@ -94,16 +102,19 @@ class Shallow:
             )
         self._block = max(_BLOCK_CELLS // width, 1)
 
-    def _pass(self, codes: Ints, clicks: Clicks) -> Floats:
+    def _pass(self, codes: Ints, clicks: Floats, shown: Floats) -> Floats:
         blocks = (slice(start, start + self._block) for start in range(0, len(codes), self._block))
-        logits = [self._kernel(self._inputs(codes[b]), clicks[b], *self._arguments) for b in blocks]
+        logits = [
+            self._kernel(self._inputs(pooled(codes[b])), clicks[b], shown[b], *self._arguments)
+            for b in blocks
+        ]
         return np.concatenate(logits)
 
-    def learn(self, codes: Ints, clicks: Clicks) -> None:
-        self._pass(codes, clicks)
+    def learn(self, rows: Impressions) -> None:
+        self._pass(rows.codes, rows.clicks.astype(np.float32), rows.shown.astype(np.float32))
 
     def logits(self, codes: Ints) -> Floats:
-        return self._pass(codes, _NO_CLICKS)
+        return self._pass(codes, _NO_CLICKS, _NO_CLICKS)
 
     def state(self) -> Arrays:
         return {name: values.copy() for name, values in self._state.items()}

@@ -1,9 +1,11 @@
-"""The twelve models: their names, the settings that a search may try, and what they cost."""
+"""The models: their names, the settings that a search may try, and what they cost."""
 
 from nightmill.tasks.ctr.records import Settings, Shape, Trial
 
 Space = dict[str, tuple[float, ...]]
 DEEP = ("fnn", "ccpm", "ipnn", "opnn", "wide-deep", "deepfm")
+EMBEDDING = ("fm", "ffm", "mlr")  # the quick models that, like deep ones, learn a vector a value
+BOOSTED = ("gbdt-lr", "gbdt-rates")
 MAX_WEIGHTS = 50_000_000  # with its checkpoints, a larger table would pass 2 GB
 
 _NETWORK: Space = {
@@ -26,6 +28,16 @@ SPACES: dict[str, Space] = {
         "shrinkage": (0.07, 0.04),
         "rate": (0.02,),
         "l2": (0.0,),
+    },
+    "gbdt-rates": {
+        "prior": (0.05, 0.5),  # the clicks of the average impressions that pad each rate
+        "leaves": (31, 12),
+        "random_splits": (1, 0),
+        "features": (0.3, 0.6),
+        "shrinkage": (0.07,),
+        "pairs": (45,),
+        "leaf_rows": (30,),
+        "leaf_l2": (10,),
     },
     "fm": {"rate": (0.05, 0.02, 0.1), "l2": (0.01, 0.002, 0.05), "size": (16, 32, 8)},
     "ffm": {"rate": (0.05, 0.02, 0.1), "l2": (0.002, 0.01, 0.0002), "size": (4, 8)},
@@ -66,7 +78,7 @@ def microseconds(trial: Trial, shape: Shape) -> float:
     if trial.model in DEEP:
         inputs = slots * settings["size"] * (20 if trial.model == "ccpm" else 1)
         return 5 + (inputs + settings["width"] * settings["layers"]) * settings["width"] / 15_000
-    if trial.model == "gbdt-lr":
+    if trial.model in BOOSTED:
         return 30
     pairs = slots if trial.model in ("poly2", "ffm") else 1
     return 0.2 + slots * pairs * (4 + settings.get("size", 0)) / 1500

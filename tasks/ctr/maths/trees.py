@@ -1,12 +1,12 @@
-"""GBDT-LR (He and others, 2014): boosted trees, whose leaves are inputs of an LR."""
+"""Grows boosted trees on inputs of one byte, and stores them as arrays."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nightmill.tasks.ctr.maths.arrays import Arrays, Impressions, Ints
+from nightmill.tasks.ctr.maths.arrays import Arrays, Impressions, Ints, pooled
 from nightmill.tasks.ctr.records import Shape, Trial
 
-_MAX_ROWS = 200_000  # these four bound the time that growing the trees takes
+MAX_ROWS = 200_000  # these four bound the time that growing the trees takes
 _MAX_TREES = 500
 _MAX_CATEGORIES = 100  # the commonest of a field
 _MAX_LIST_VALUES = 30
@@ -30,27 +30,30 @@ class TreeInputs:
         self.categories = np.flatnonzero(is_ordered[slots == 1] == 0).tolist()
 
     def of(self, codes: Ints) -> NDArray[np.uint8]:
-        singles = codes.take(self._singles, axis=1)
+        singles = pooled(codes.take(self._singles, axis=1))
         lists = [(codes[:, at, None] == values).any(axis=1) for at, values in self._lists]
         return np.hstack([singles * (singles < self._limits), *lists]).astype(np.uint8, "C")
 
 
+def plan_of(shape: Shape) -> NDArray[np.int64]:
+    return np.array([shape.sizes, shape.slots, shape.ordered], np.int64)
+
+
 def grow(
-    trial: Trial, shape: Shape, training: Impressions, validation: Impressions | None
+    trial: Trial, training: Impressions, validation: Impressions | None, categories: list[int]
 ) -> tuple[Arrays, list[float]]:
-    """The trees, and their leaves' values."""
+    """The trees, and their leaves' values. The rows' codes are the trees' inputs."""
     import lightgbm
 
-    plan = np.array([shape.sizes, shape.slots, shape.ordered], np.int64)
-    inputs, settings = TreeInputs(plan), trial.settings
+    settings = trial.settings
     parameters = {
-        "objective": "binary",
+        "objective": "cross_entropy",
         "learning_rate": settings["shrinkage"],
         "num_leaves": int(settings["leaves"]),
-        "min_data_in_leaf": 10,
+        "min_data_in_leaf": int(settings.get("leaf_rows", 10)),
         "min_data_per_group": 20,
         "feature_fraction": settings["features"],
-        "lambda_l2": 1.0,
+        "lambda_l2": settings.get("leaf_l2", 1.0),
         "extra_trees": bool(settings["random_splits"]),
         "seed": trial.seed,
         "num_threads": 1,
@@ -58,17 +61,16 @@ def grow(
         "force_row_wise": True,
         "verbosity": -1,
     }
-    codes, clicks = training[0][:_MAX_ROWS], training[1][:_MAX_ROWS]
-    rows = lightgbm.Dataset(inputs.of(codes), clicks, categorical_feature=inputs.categories)
+    inputs, clicks, weights, _ = training
+    rows = lightgbm.Dataset(inputs, clicks, weight=weights, categorical_feature=categories)
     booster = lightgbm.train(
         parameters,
         rows,
         int(settings.get("trees", _MAX_TREES)),
-        [rows.create_valid(inputs.of(validation[0]), validation[1])] if validation else None,
+        [rows.create_valid(*validation[:3])] if validation else None,
         callbacks=[lightgbm.early_stopping(30, verbose=False)] if validation else None,
     )
-    forest, values = _as_arrays(booster.model_to_string())
-    return forest | {"plan": plan}, values
+    return _as_arrays(booster.model_to_string())
 
 
 def _as_arrays(model: str) -> tuple[Arrays, list[float]]:

@@ -22,12 +22,12 @@ from nightmill import (
     this_job,
 )
 from nightmill.tasks.ctr.inputs import columns, fields, levels
-from nightmill.tasks.ctr.inputs.groups import rows_of, training_sample
-from nightmill.tasks.ctr.maths import inference
+from nightmill.tasks.ctr.inputs.groups import rows_of, shown_in, training_sample
+from nightmill.tasks.ctr.maths import experiments, inference
+from nightmill.tasks.ctr.maths.arrays import pooled
 from nightmill.tasks.ctr.records import (
     TRAIN,
     AbTest,
-    ClickRate,
     DividedLog,
     Effects,
     Factor,
@@ -42,23 +42,38 @@ MAX_ARMS = 20  # more suggest that the column is another
 _CONTROL = re.compile(r"control|ctrl|baseline|base|champion|old|a|a组|对照组?|對照組?|旧版?")
 
 
-def _count_arms(log: DividedLog, column: str) -> dict[str, ClickRate]:
-    """Each arm goes by the first spelling of its name."""
+def _count_arms(log: DividedLog, column: str) -> pd.DataFrame:
+    """The impressions and clicks of each arm and user. User 0 stands for all rows with none.
+
+    Each arm goes by the first spelling of its name.
+    """
     names: dict[str, str] = {}
-    totals: dict[str, Array] = {}
+    totals, user = [], log.columns.user
     for sheet, marks in rows_of(log.groups, TRAIN):
         log.reading.columns[sheet.column(column)] = "arm"
         rows, distinct = sheet.distinct(column)
-        counts = np.column_stack([np.bincount(rows), np.bincount(rows, marks["clicks"])])
-        for cell, count in zip(distinct, counts.astype(int), strict=True):
-            name = names.setdefault(cells.spelling(cell), cell)
-            totals[name] = totals.get(name, 0) + count
-            if len(totals) > MAX_ARMS + ("" in totals):
-                raise DataError(f"Column '{column}' has over {MAX_ARMS} arms. Is it the right one?")
-    log.reading.count_dropped("no arm", int(totals.pop("", [0])[0]))
-    if len(totals) < 2:
-        raise DataError(f"A test needs two arms, and column '{column}' has {len(totals)}.")
-    return {name: inference.click_rate(*totals[name].tolist()) for name in sorted(totals)}
+        arms = np.array([names.setdefault(cells.spelling(cell), cell) for cell in distinct], object)
+        if len(names) > MAX_ARMS + ("" in names):
+            raise DataError(f"Column '{column}' has over {MAX_ARMS} arms. Is it the right one?")
+        shown = shown_in(marks)
+        users = columns.text_hashes(sheet, user, exact=True) if user else np.uint64(0)
+        clicks = (marks["clicks"] * shown).round()
+        frame = pd.DataFrame({"arm": rows, "user": users, "shown": shown, "clicks": clicks})
+        log.reading.count_dropped("no arm", int((arms == "")[rows].sum()))
+        frame = frame.groupby(["arm", "user"], as_index=False).sum()
+        totals.append(frame.assign(arm=arms[frame.arm]).query("arm != ''"))
+    if (count := len(names) - ("" in names)) < 2:
+        raise DataError(f"A test needs two arms, and column '{column}' has {count}.")
+    return pd.concat(totals).groupby(["arm", "user"], as_index=False).sum()
+
+
+def _design_effect(arm: pd.DataFrame) -> float:
+    """Impressions with no user count as independent."""
+    known = arm[arm.user != 0]
+    if known.empty:
+        return 1.0
+    effect = experiments.design_effect(known.shown.to_numpy(), known.clicks.to_numpy())
+    return float(1 + (effect - 1) * known.shown.sum() / arm.shown.sum())
 
 
 def _versions(names: list[str]) -> dict[str, int]:
@@ -71,15 +86,15 @@ def _versions(names: list[str]) -> dict[str, int]:
     return found if len(found) == len(names) else {}
 
 
-def _control(rates: dict[str, ClickRate], given: str | None, champion: list[str]) -> str:
+def _control(rates: dict[str, tuple[int, int]], given: str | None, champion: list[str]) -> str:
     if given is not None:
         named = [name for name in rates if cells.spelling(name) == cells.spelling(given)]
         if not named:
             raise DataError(f"There is no arm '{given}'. {near_match(given, rates)}")
         return named[0]
     named = champion + [name for name in rates if _CONTROL.fullmatch(cells.spelling(name))]
-    most = max(rate.impressions for rate in rates.values())
-    return next(iter(named + [name for name in rates if rates[name].impressions > 0.8 * most]))
+    most = max(shown for shown, _ in rates.values())
+    return next(iter(named + [name for name in rates if rates[name][0] > 0.8 * most]))
 
 
 def _served_shares(versions: list[int]) -> list[float]:
@@ -94,8 +109,15 @@ def _served_shares(versions: list[int]) -> list[float]:
 def compare_arms(
     log: DividedLog, column: str, control: str | None, shares: list[float]
 ) -> tuple[AbTest, Reading]:
-    rates = _count_arms(log, column)
-    log.reading.columns[log.columns.label] = "label"
+    totals = _count_arms(log, column)
+    by_arm = {str(name): rows for name, rows in totals.groupby("arm")}
+    rates = {name: (int(arm.shown.sum()), int(arm.clicks.sum())) for name, arm in by_arm.items()}
+    uses = {
+        log.columns.label: "label",
+        log.columns.user: "user",
+        log.columns.impressions: "impressions",
+    }
+    log.reading.columns |= {name: use for name, use in uses.items() if name}
     versions = _versions(list(rates))
     champion = [name for name in versions if versions[name] == find_model("ctr").version]
     control = _control(rates, control, champion)
@@ -103,7 +125,12 @@ def compare_arms(
     if shares and len(shares) != len(rates):
         raise DataError(f"Give one --share for each arm, in this order: {', '.join(rates)}.")
     shares = shares or (_served_shares([versions[name] for name in rates]) if versions else [])
-    test = inference.compare(rates, shares)
+    # Traffic is split by user, so each counts once, however often they came.
+    visits = totals.groupby("user").shown.transform("sum").where(totals.user != 0, 1)
+    traffic = (totals.shown / visits).groupby(totals.arm).sum()[list(rates)].to_numpy()
+    effects = np.array([_design_effect(by_arm[name]) for name in rates])
+    test = experiments.compare(rates, effects, traffic, shares)
+    test = replace(test, users=totals.user[totals.user != 0].nunique() or None)
     if test.winner in versions and test.winner not in champion:
         command = promote_command("ctr", this_job().name, versions[test.winner])
         test = replace(test, promote_with=command)
@@ -112,17 +139,21 @@ def compare_arms(
 
 def _count_levels(pieces: list[Artifact], offsets: Array, size: int) -> Array:
     """The impressions and the clicks of each code of each field."""
-    counts = np.zeros((2, size), np.int64)
+    counts = np.zeros((2, size))
     for piece in map(artifacts().get_arrays, pieces):
-        ids = piece["codes"] + offsets
-        counts += [np.bincount(one.ravel(), None, size) for one in (ids, ids[piece["clicks"] == 1])]
+        shown = shown_in(piece)
+        for ids in (pooled(piece["codes"]) + offsets).T:
+            counts += [
+                np.bincount(ids, n, size) for n in (shown, (shown * piece["clicks"]).round())
+            ]
     return counts
 
 
 @step
 def estimate(log: DividedLog, fitted: Fitted, pieces: list[Artifact]) -> Effects:
     """Click rates come from all rows, and odds from the sample."""
-    found, sheet = fields.load(fitted.fields, artifacts()), training_sample(log)
+    found = fields.load(fitted.fields, artifacts())
+    sheet, clicks, sampled = training_sample(log)
     offsets, sizes = np.array(fitted.shape.offsets, np.int32), fitted.shape.sizes
     shown, clicked = _count_levels(pieces, offsets, sum(sizes))
     names = [levels.names(one, sheet) for one in found]
@@ -130,9 +161,8 @@ def estimate(log: DividedLog, fitted: Fitted, pieces: list[Artifact]) -> Effects
     references = list(map(levels.reference, found, names, (shown[span] for span in spans)))
     free = shown > 0
     free[[span[code] for span, code in zip(spans, references, strict=True)]] = False
-    ids = np.insert(fields.encode(found, sheet) + offsets + 1, 0, 0, axis=1)
-    clicks = columns.clicks(sheet, log.columns.label)
-    fit = inference.logistic_regression(ids, clicks, np.append(True, free))
+    ids = np.insert(pooled(fields.encode(found, sheet)) + offsets + 1, 0, 0, axis=1)
+    fit = inference.logistic_regression(ids, clicks, sampled, np.append(True, free))
     weights, errors = (values[1:] for values in fit)
     odds = np.exp([weights, weights - inference.Z * errors, weights + inference.Z * errors])
 
@@ -153,7 +183,7 @@ def estimate(log: DividedLog, fitted: Fitted, pieces: list[Artifact]) -> Effects
     table = artifacts().put_frame(pd.DataFrame(rows).drop(columns=["odds_low", "odds_high"]))
     total, hits = log.rows[TRAIN], log.clicks[TRAIN]
     result = FactorsResult(total, hits, hits / total, [factor for factor, _ in factors])
-    return Effects(result, [some for _, some in factors], len(sheet), table)
+    return Effects(result, [some for _, some in factors], int(sampled.sum()), table)
 
 
 @step

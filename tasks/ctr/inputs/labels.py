@@ -1,0 +1,111 @@
+"""Reads each row's outcome: a click label, or counts of impressions and clicks."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from nightmill import DataError, Sheet, cells, roles
+from nightmill.tasks.ctr.maths.arrays import Array
+from nightmill.tasks.ctr.records import Columns
+
+UNREADABLE = -1
+_MOST_ODD = 0.05  # of the rows; more are no typos
+_MOST_IMPRESSIONS = 1e11  # in a row: sums over the longest log still fit 64 bits
+_IMPRESSIONS = r"impressions?|imprs?|imps?|曝光|展示|展现|展現"
+_SURELY_IMPRESSIONS = re.compile(
+    rf"(n|num|numberof|total|sum|ad|总|广告)?({_IMPRESSIONS})(count|cnt|num|total|sum|量|数|次数|數)?"
+)
+_PERHAPS_IMPRESSIONS = re.compile(
+    rf"(?<![a-z])({_IMPRESSIONS}|(page)?views|shows?|shown|pv)(?![a-z])|浏览[量次]"
+)
+_OUTCOME = re.compile(
+    r"(?<![a-z])(ctr|cvr|cpc|cpm|cpa|roas|conversions?|clicks|cost per)(?![a-z])|点击[率量数]|转化"
+)
+_TOTAL = re.compile(r"spen[dt]|cost|reach|revenue|消耗|花费|消费|费用|触达")
+
+
+def perhaps_impressions(names: Iterable[str]) -> list[str]:
+    named = (name for name in names if _PERHAPS_IMPRESSIONS.search(cells.fold(name)))
+    return [n for n in named if not (roles.is_named_as_code(n) or roles.is_named_as_time(n))]
+
+
+def _numbers(sheet: Sheet, name: str) -> Array:
+    return np.nan_to_num(sheet.uncounted().numbers(name, strict=False), nan=UNREADABLE)
+
+
+def impressions_column(
+    sheet: Sheet, label: str, given: str | None, inputs: Sequence[str]
+) -> str | None:
+    """Beside labels of only 0 and 1, a column of impressions could be a count or an input."""
+    if given is not None:
+        if given and sheet.column(given) == label:
+            raise DataError("--impressions and --label name the same column.")
+        return sheet.column(given) if given else None
+    sure = [n for n in inputs if _SURELY_IMPRESSIONS.fullmatch(re.sub(r"[\W_]", "", cells.fold(n)))]
+    if not (named := sure or perhaps_impressions(inputs)):
+        return None
+    counts_clicks = _numbers(sheet, label).max() > 1
+    named = [n for n in named if (sure or counts_clicks) and np.mean(_numbers(sheet, n) >= 0) > 0.5]
+    named = [name for name in named if _numbers(sheet, name).max() > 1]
+    if len(named) == 1 and counts_clicks:
+        return named[0]
+    if named:
+        raise DataError(
+            f"Does column '{named[0]}' count each row's impressions? If so, give --impressions "
+            f'"{named[0]}". If each row is one impression, give --impressions "".'
+        )
+    return None
+
+
+def results(sheet: Sheet, label: str, inputs: Sequence[str]) -> list[str]:
+    """A report's columns that are known only afterwards: rates, and totals that clicks raise."""
+    clicks = _numbers(sheet, label)
+    has_more = clicks > np.median(clicks)
+
+    def is_result(name: str) -> bool:
+        is_outcome, is_total = (kind.search(cells.fold(name)) for kind in (_OUTCOME, _TOTAL))
+        if not (is_outcome or is_total) or sheet.role(name) != "number":
+            return False
+        values = _numbers(sheet, name)
+        grows = has_more.any() and np.median(values[has_more]) > 2 * np.median(values[~has_more])
+        return bool(is_outcome or grows)
+
+    return list(filter(is_result, inputs))
+
+
+def outcomes(sheet: Sheet, log: Columns) -> tuple[Array, Array | None]:
+    """Each row's clicks, or UNREADABLE; and its impressions, where rows are counts."""
+    if not log.impressions:
+        answers = sheet.uncounted().yes_no(log.label, strict=False)
+        return np.nan_to_num(answers, nan=UNREADABLE).astype(np.int8), None
+    clicks, shown = _numbers(sheet, log.label), _numbers(sheet, log.impressions)
+    is_sound = (clicks >= 0) & (clicks <= shown) & (shown <= _MOST_IMPRESSIONS)
+    is_sound &= (clicks % 1 == 0) & (shown % 1 == 0)
+    return np.where(is_sound, clicks, UNREADABLE).astype(np.int64), (shown * is_sound).astype(
+        np.int64
+    )
+
+
+def checked(sheets: Iterable[Sheet], log: Columns) -> Iterator[Sheet]:
+    """A few odd labels are dirty rows. Many mean that the column is something else."""
+    odd, first_odd, noes, name = 0, None, [], log.label
+    remedy = (
+        f"is not a whole number of clicks, from 0 to the whole number in '{log.impressions}'."
+        if log.impressions
+        else "is not a click label. Write labels as 1/0, 1/-1, yes/no, true/false or 是/否. "
+        "If it counts clicks, name the column of impressions with --impressions."
+    )
+    for sheet in sheets:
+        labels, _ = outcomes(sheet, log)
+        is_odd = (labels == UNREADABLE) & ~sheet.each(name, cells.is_missing)
+        odd += int(is_odd.sum())
+        if is_odd.any() and not first_odd:
+            first_odd = sheet.error(int(is_odd.argmax()), name, remedy)
+        firsts = np.unique(sheet.distinct(name)[0], return_index=True)[1]
+        noes.append(sheet.take(firsts[labels[firsts] == 0]))
+        yield sheet
+    if first_odd and odd > _MOST_ODD * sheet.reading.rows:
+        raise first_odd
+    if not log.impressions:
+        outcomes(Sheet.joined(noes), log)  # refuses 0 in one sheet and -1 in another
