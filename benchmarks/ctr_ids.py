@@ -1,6 +1,6 @@
 """Real logs of ids: `auto` against a default CatBoost, and DeepFM against FuxiCTR's.
 
-Times are the CPU seconds of whole commands, start-up included.
+Times are the CPU seconds of whole commands and of a new worker, start-up included.
 """
 
 import resource
@@ -14,7 +14,7 @@ import torch
 
 from benchmarks import ctr_models
 from benchmarks.ctr import by_command, real, scores
-from benchmarks.harness import Row, scratch_mill, speed
+from benchmarks.harness import Row, cpu_seconds, scratch_mill, speed, until
 
 CATBOOST = Path(__file__).with_name("ctr_catboost.py")
 LEAST_AUC = {"amazon_access.csv": 0.897, "coupon.csv": 0.849}
@@ -22,12 +22,8 @@ MOST_LOSS = {"criteo.tsv": 0.469}
 MOST_EPOCHS, PATIENCE = 40, 3  # as ours
 
 
-def with_cpu(work, *arguments):
-    def used():
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    before = used()
-    return work(*arguments), used() - before
+def commands_cpu():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def by_catboost(name, train, test, label):
@@ -36,10 +32,15 @@ def by_catboost(name, train, test, label):
     return scores(test, label, np.load(out))
 
 
-def against_catboost(mill, name):
-    files = real(name, mill.folder)
-    (_, auc, loss), seconds = with_cpu(by_command, mill, name, *files)
-    peer, peer_seconds = with_cpu(by_catboost, name, *files)
+def against_catboost(name):
+    with scratch_mill() as mill:
+        files, started = real(name, mill.folder), commands_cpu()
+        peer = by_catboost(name, *files)
+        peer_seconds, started = commands_cpu() - started, commands_cpu()
+        worker = mill.start("worker")
+        until(mill.client().workers)
+        _, auc, loss = by_command(mill, name, *files)
+        seconds = commands_cpu() - started + cpu_seconds([worker.pid])
     yield Row(
         f"CTR auto, {name}, test rows",
         f"AUC {auc:.4f}, log loss {loss:.4f}",
@@ -97,5 +98,5 @@ def measure():
         train, _, label = real("avazu.csv", mill.folder)
         mill.run("run", "ctr.train", "--data", train, "--label", label)  # compiles, once
         for name in [*LEAST_AUC, *MOST_LOSS]:
-            yield from against_catboost(mill, name)
+            yield from against_catboost(name)
         yield against_fuxictr(mill)

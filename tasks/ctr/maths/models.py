@@ -30,14 +30,12 @@ SPACES: dict[str, Space] = {
         "l2": (0.0,),
     },
     "gbdt-rates": {
+        "shares": (0, 1),
         "prior": (0.05, 0.5),  # the clicks of the average impressions that pad each rate
         "leaves": (31, 12),
         "random_splits": (1, 0),
         "features": (0.3, 0.6),
         "shrinkage": (0.07,),
-        "pairs": (45,),
-        "leaf_rows": (30,),
-        "leaf_l2": (10,),
     },
     "fm": {"rate": (0.05, 0.02, 0.1), "l2": (0.01, 0.002, 0.05), "size": (16, 32, 8)},
     "ffm": {"rate": (0.05, 0.02, 0.1), "l2": (0.002, 0.01, 0.0002), "size": (4, 8)},

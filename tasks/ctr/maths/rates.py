@@ -16,10 +16,13 @@ from nightmill.tasks.ctr.records import Shape, Trial
 from nightmill.tasks.learning.metrics import log_loss
 
 _FOLDS = 10
+_PAIRS = 45  # all those of ten columns
+_FEW_CODES = 13  # numbers with no more, such as months, pair as categories; trees cross the others
 _PAIRED_FIELDS = 16  # only the strongest fields' pairs are ranked, as pairs grow with the square
 _RANKING_ROWS = 30_000
 _MAX_KEYS = 4_000_000  # of values, and as many of pairs: 128 MB in all. The rarest are forgotten
 _SCORING_ROWS = 8192  # bounds the memory of the leaves
+_TREES = {"min_data_in_leaf": 30, "lambda_l2": 10}  # rates are noisy inputs
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -72,10 +75,11 @@ def _bytes(shown: Array, clicks: Array, rate: float, strength: float) -> list[Ar
     return [values.clip(0, 254).astype(np.uint8) for values in scaled]
 
 
-def _crosses(trial: Trial, shape: Shape, rows: Impressions) -> Array:
+def _crosses(shape: Shape, rows: Impressions) -> Array:
     """Each field, then the pairs whose rates predict best."""
     slots = (np.cumsum(shape.slots) - shape.slots).tolist()  # a list goes by its first item
-    is_ordered = dict(zip(slots, shape.ordered, strict=True))
+    fields = zip(slots, shape.ordered, shape.sizes, strict=True)
+    pairable = [slot for slot, is_ordered, size in fields if not is_ordered or size <= _FEW_CODES]
     rows, rate = rows.take(slice(_RANKING_ROWS)), shape.click_rate
     bias, strength = np.log(rate / (1 - rate)), 2 / min(rate, 1 - rate)
 
@@ -86,13 +90,8 @@ def _crosses(trial: Trial, shape: Shape, rows: Impressions) -> Array:
 
     singles = [(slot, slot) for slot in slots]
     alone = dict(zip(slots, losses(singles), strict=True))
-    # Trees can cross numbers by themselves, so categories come first.
-    slots.sort(key=lambda slot: (is_ordered[slot], alone[slot]))
-    pairs = list(combinations(slots[:_PAIRED_FIELDS], 2))
-    ranked = sorted(
-        zip((is_ordered[a] + is_ordered[b] for a, b in pairs), losses(pairs), pairs, strict=True)
-    )
-    best = [pair for *_, pair in ranked[: int(trial.settings["pairs"])]]
+    pairs = list(combinations(sorted(pairable, key=alone.__getitem__)[:_PAIRED_FIELDS], 2))
+    best = [pair for _, pair in sorted(zip(losses(pairs), pairs, strict=True))[:_PAIRS]]
     return np.array(singles + best, np.int64).reshape(-1, 2)
 
 
@@ -100,7 +99,7 @@ def first_state(
     trial: Trial, shape: Shape, training: Impressions, validation: Impressions | None
 ) -> Arrays:
     """The trees, with nothing counted yet."""
-    crosses, plan = _crosses(trial, shape, training), trees.plan_of(shape)
+    crosses, plan = _crosses(shape, training), trees.plan_of(shape)
     state = {
         "plan": plan,
         "crosses": crosses,
@@ -119,16 +118,16 @@ def first_state(
     found = others(training, crosses)
     columns = [model.bytes_of(shown[sample], clicks[sample]) for shown, clicks in found]
     rows = training.take(sample)
-    inputs = np.column_stack([model.plain.of(rows.codes), *(c[k] for k in (0, 1) for c in columns)])
+    inputs = model.joined(rows.codes, *np.transpose(columns, (1, 2, 0)))
     held = validation and validation._replace(codes=model.inputs(validation.codes))
-    forest, values = trees.grow(trial, rows._replace(codes=inputs), held, [])
+    forest, values = trees.grow(trial, rows._replace(codes=inputs), held, [], **_TREES)
     return state | forest | {"leaf_values": np.array(values, np.float32)}
 
 
 class Rates:
     def __init__(self, trial: Trial, state: Arrays) -> None:
-        self._state, self.plain = dict(state), trees.TreeInputs(state["plan"])
-        self._strength = trial.settings["prior"]
+        self._state, self._plain = dict(state), trees.TreeInputs(state["plan"])
+        self._strength, self._has_shares = trial.settings["prior"], trial.settings["shares"]
 
     @cached_property
     def _table(self) -> tuple[pd.Index, Array]:
@@ -143,7 +142,18 @@ class Rates:
     def inputs(self, codes: Ints) -> Array:
         (index, table), keys = self._table, _keys(codes, self._state["crosses"])
         places = index.get_indexer(keys.ravel()).reshape(keys.shape)
-        return np.hstack([self.plain.of(codes), *table[:, places]])
+        return self.joined(codes, *table[:, places])
+
+    def joined(self, codes: Ints, odds: Array, counts: Array) -> Array:
+        """A share is how small a part a pair is of one of its values: of a user's ads, say."""
+        crosses = self._state["crosses"]
+        singles = int((crosses[:, 0] == crosses[:, 1]).sum())
+        pairs = counts[:, singles:]
+        values = (
+            counts[:, crosses[:singles, 0].searchsorted(side)] for side in crosses[singles:].T
+        )
+        shares = [np.maximum(one, pairs) - pairs for one in values] if self._has_shares else []
+        return np.ascontiguousarray(np.hstack([self._plain.of(codes), odds, counts, *shares]))
 
     def learn(self, rows: Impressions) -> None:
         state, crosses = self._state, self._state["crosses"]

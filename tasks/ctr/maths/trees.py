@@ -40,9 +40,16 @@ def plan_of(shape: Shape) -> NDArray[np.int64]:
 
 
 def grow(
-    trial: Trial, training: Impressions, validation: Impressions | None, categories: list[int]
+    trial: Trial,
+    training: Impressions,
+    validation: Impressions | None,
+    categories: list[int],
+    **own: int,
 ) -> tuple[Arrays, list[float]]:
-    """The trees, and their leaves' values. The rows' codes are the trees' inputs."""
+    """The trees, and their leaves' values. The rows' codes are the trees' inputs.
+
+    `own` overrides LightGBM's parameters.
+    """
     import lightgbm
 
     settings = trial.settings
@@ -50,10 +57,10 @@ def grow(
         "objective": "cross_entropy",
         "learning_rate": settings["shrinkage"],
         "num_leaves": int(settings["leaves"]),
-        "min_data_in_leaf": int(settings.get("leaf_rows", 10)),
+        "min_data_in_leaf": 10,
         "min_data_per_group": 20,
         "feature_fraction": settings["features"],
-        "lambda_l2": settings.get("leaf_l2", 1.0),
+        "lambda_l2": 1.0,
         "extra_trees": bool(settings["random_splits"]),
         "seed": trial.seed,
         "num_threads": 1,
@@ -64,7 +71,7 @@ def grow(
     inputs, clicks, weights, _ = training
     rows = lightgbm.Dataset(inputs, clicks, weight=weights, categorical_feature=categories)
     booster = lightgbm.train(
-        parameters,
+        parameters | own,
         rows,
         int(settings.get("trees", _MAX_TREES)),
         [rows.create_valid(*validation[:3])] if validation else None,
