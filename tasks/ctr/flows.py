@@ -323,12 +323,10 @@ class Trainer:
 
 
 def _embeddings_pay(board: list[Timed]) -> bool:
-    """Deep models are slow, and help only where quick embeddings get most of the best gain."""
-    runs = [timed.run for timed in board]
-    linear = next(run.loss for run in runs if run.trial.model == "lr")
-    gain = linear - min(run.loss for run in runs if run.trial.model in models.EMBEDDING)
-    best_gain = linear - min(run.loss for run in runs)
-    return gain > _INTERACTION_GAIN * linear and gain > 2 / 3 * best_gain
+    """Deep models are slow, so one is tried only where a quick model with embeddings leads."""
+    linear = next(timed.run.loss for timed in board if timed.run.trial.model == "lr")
+    best = _best_first(board)[0].run
+    return best.trial.model in models.EMBEDDING and best.loss < (1 - _INTERACTION_GAIN) * linear
 
 
 def _best_first(board: list[Timed]) -> list[Timed]:

@@ -87,9 +87,10 @@ def test_repeat_visitors_give_a_false_winner_one_time_in_twenty(client):
     assert naive > 0.3
     assert allowed == pytest.approx(0.05, abs=0.025)
 
-    log = visitors(rng).rename_axis("person").reset_index()
+    log = visitors(rng).rename_axis("person").reset_index().assign(member=["yes", "no"] * 200)
     plain, by_user = (abtest(client, log, user=user) for user in (None, "person"))
     assert (by_user["users"], by_user["split_p_value"]) == (400, pytest.approx(1))
+    assert plain["users"] is None
     assert by_user["p_value"] > plain["p_value"]
 
 

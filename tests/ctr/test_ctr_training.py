@@ -48,10 +48,13 @@ def test_auto_tries_every_model_and_beats_lr_on_later_rows(client):
 
 def test_auto_tries_a_deep_model_only_where_embeddings_beat_lr(client):
     def tried(log):
-        board = train(client, log, model="auto", trials=None, epochs=10)["leaderboard"]
+        board = train(client, log, model="auto", trials=None)["leaderboard"]
         return {row["model"] for row in board}
 
-    assert "deepfm" in tried(LOG[["app", "ad", "click"]])
+    rng = np.random.default_rng(0)
+    users, ads = rng.integers(60, size=(2, 6000))  # too many pairs to count, but of few tastes
+    clicks = rng.random(6000) < np.where((users + ads) % 2, 0.1, 0.8)
+    assert "deepfm" in tried(pd.DataFrame({"site_id": users, "ad_id": ads, "click": clicks}))
     assert "deepfm" not in tried(LOG[["brand", "interstitial", "click"]])
 
 
@@ -201,7 +204,7 @@ def test_a_diverged_trial_fails_alone(client, monkeypatch):
         train(client, model="ffm", rate=1000)
 
 
-@pytest.mark.parametrize("model", ["ffm", "deepfm"])
+@pytest.mark.parametrize("model", ["ffm", "gbdt-rates", "deepfm"])
 def test_shards_of_a_sorted_log_train_the_same_in_one_chunk_or_many(client, monkeypatch, model):
     monkeypatch.setattr(preparing, "PART_ROWS", 900)
     monkeypatch.setattr(flows, "SHARD_CELLS", 30_000)

@@ -17,7 +17,7 @@ _IMPRESSION_ID = re.compile(r"(impression|impr?|曝光|展示|展现)[ _-]?(id|�
 _ROW_ID = re.compile(r"((row|record|event|log)[ _-]?)?id|编号|序号")
 _USER = re.compile(
     r"(user|visitor|customer|member|cookie)[ _-]?(id)?|uid|device[ _-]?id"
-    r"|(用户|访客|会员)(id|编号)?"
+    r"|用户|(用户|访客|会员)(id|编号)"
 )
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+\d+")
 _CLOCK = re.compile(r"([01]?\d|2[0-3])[:：][0-5]\d([:：][0-5]\d(\.\d+)?)?")
@@ -76,6 +76,7 @@ def describe(sheet: Sheet, given: NamedColumns) -> Columns:
     dated.sort(key=lambda name: not roles.is_named_as_time(name))
     time = sheet.column(given.time) if given.time else next(iter(dated), None)
     users = (name for name in names if _USER.fullmatch(cells.spelling(name)))
+    users = (name for name in users if len(sheet.cells[name].unique()) > _FEW_VALUES)  # no yes/no
     user = sheet.column(given.user) if given.user else next(users, None)
     if label in (time, id_column, user):
         raise DataError(

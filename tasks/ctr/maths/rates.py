@@ -20,7 +20,7 @@ _PAIRS = 45  # all those of ten columns
 _FEW_CODES = 13  # numbers with no more, such as months, pair as categories; trees cross the others
 _PAIRED_FIELDS = 16  # only the strongest fields' pairs are ranked, as pairs grow with the square
 _RANKING_ROWS = 30_000
-_MAX_KEYS = 4_000_000  # of values, and as many of pairs: 128 MB in all. The rarest are forgotten
+_MAX_KEYS = 2_000_000  # of values, and as many of pairs: 64 MB in all. The rarest are forgotten
 _SCORING_ROWS = 8192  # bounds the memory of the leaves
 _TREES = {"min_data_in_leaf": 30, "lambda_l2": 10}  # rates are noisy inputs
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -156,6 +156,7 @@ class Rates:
         return np.ascontiguousarray(np.hstack([self._plain.of(codes), odds, counts, *shares]))
 
     def learn(self, rows: Impressions) -> None:
+        self.__dict__.pop("_table", None)
         state, crosses = self._state, self._state["crosses"]
         is_pair = crosses[:, 0] != crosses[:, 1]
         rooms = _MAX_KEYS // np.bincount(is_pair)[is_pair.astype(int)]
@@ -170,7 +171,6 @@ class Rates:
             counts.append(sums[kept].astype(np.float32))
         state["ends"] = np.cumsum([len(one) for one in keys])
         state["keys"], state["counts"] = np.concatenate(keys), np.concatenate(counts)
-        self.__dict__.pop("_table", None)
 
     def logits(self, codes: Ints) -> Floats:
         from nightmill.tasks.ctr.maths.kernels import leaves  # numba
