@@ -56,7 +56,7 @@ class NewModel:
     promote: bool = False
     target: str = ""
     columns: Sequence[str] = ()
-    memory: Artifact | None = None  # which the engine adds, from the job's main table
+    memory: Artifact | None = None  # of a model that this one continues; the engine adds the job's
 
 
 class Verdict(TypedDict):

@@ -49,7 +49,7 @@ async def _whole_flow(kind: AnyJob, stored_params: str) -> Outcome:
     outcome = value if isinstance(value, Outcome) else Outcome(value)
     table, model = outcome.input or arguments.get(parameters.main_table(kind) or ""), outcome.model
     if table and model and model.columns:
-        model = replace(model, memory=await remember(table, list(model.columns)))
+        model = replace(model, memory=await remember(table, list(model.columns), model.memory))
     return replace(outcome, model=model, input=table)
 
 

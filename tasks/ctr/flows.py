@@ -74,7 +74,8 @@ async def update(
     data: Table, impressions: str | None, min_rows: int, settings: TrainingSettings, promote: bool
 ) -> Outcome:
     progress(0, "reading")
-    log = await _divided(*await preparing.read_batch(data, impressions))
+    batch, parts, data = await preparing.read_batch(data, impressions)
+    log = await _divided(batch, parts)
     old, rows = log.champion, sum(log.rows[TRAIN:])
     assert old and log.rival
     problem = reports.shortage(log, [TRAIN, VALIDATE, JUDGE])
@@ -98,7 +99,8 @@ async def update(
     new, chosen, judged = await _new_model(log, fitted, board, shards, Trainer(all_rows, settings))
     result = UpdateResult(False, rows, sum(fitted.shape.sizes) - sum(old.shape.sizes), new.contest)
     report = reports.updating(result, board, chosen, judged, log)
-    return Outcome(result, {}, replace(new, promote=promote), report, [log.reading])
+    new = replace(new, promote=promote, memory=log.rival.memory)
+    return Outcome(result, {}, new, report, [log.reading], input=data)
 
 
 async def predict(

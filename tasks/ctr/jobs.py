@@ -17,6 +17,7 @@ from nightmill import (
     Seed,
     Table,
     about,
+    as_learnt,
     cells,
     find_model,
     job,
@@ -82,7 +83,7 @@ async def train(
 
 def _check_batch(params: Any) -> None:
     model = find_model("ctr")
-    require_columns(params.data, [model.target, *model.columns])
+    require_columns(as_learnt(params.data, model), [model.target, *model.columns])
 
 
 @job("ctr.update", check=_check_batch)

@@ -1,7 +1,7 @@
 """What a model has seen of each column, against which later rows are judged."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -32,7 +32,7 @@ class Seen:
     high: float = 0
     edges: list[float] = field(default_factory=list)
     categories: list[str] = field(default_factory=list)  # the commonest first
-    is_closed: bool = False  # a new value is a surprise
+    known: list[str] = field(default_factory=list)  # all of them, where a new one is a surprise
     is_clock: bool = False  # a later file is meant to have later values
     counts: list[int] = field(default_factory=list)
 
@@ -59,18 +59,26 @@ class Seen:
             is_closed = bool(
                 len(rows) <= _MOST_CATEGORIES and (rows == 1).sum() < _RARE * len(known)
             )
-            names = rows.index[: _MOST_CATEGORIES if is_closed else 3 * _BINS].tolist()
-            seen = cls(role, categories=names, is_closed=is_closed)
+            names = rows.index.tolist()
+            seen = cls(role, categories=names[: 3 * _BINS], known=names if is_closed else [])
         else:
             seen, values = cls("text"), _values(sheet, name, "text")
         seen.counts.extend(seen.count(values))
         return seen
 
+    def after(self, earlier: "Seen") -> "Seen":
+        """For a model that has learnt those rows too. Drift is from the newer ones."""
+        if earlier.role != self.role:
+            return earlier
+        known = sorted({*self.known, *earlier.known}) if self.known and earlier.known else []
+        low, high = min(self.low, earlier.low), max(self.high, earlier.high)
+        return replace(self, low=low, high=high, known=known)
+
     def count(self, values: NDArray[np.generic]) -> list[int]:
         if self.role in ("number", "date"):
             bins, size = np.searchsorted(self.edges, values.astype(float)), len(self.edges) + 1
         else:
-            common = self.categories[: 3 * _BINS]
+            common = self.categories
             bins, size = pd.Index(common, object).get_indexer(values) + 1, len(common) + 1
         counts: list[int] = np.bincount(
             np.where(pd.isna(values), size, bins), None, size + 1
@@ -88,8 +96,8 @@ class Seen:
             low, top = (f"{one:.0f}" if slack else _plain(one) for one in (self.low, self.high))
             outside = (amounts < self.low - slack) | (amounts > high)
             found[f"is outside what the model learnt from, {low} to {top}"] = outside
-        elif self.is_closed:
-            is_known = pd.Index(values, object).isin(self.categories)
+        elif self.known:
+            is_known = pd.Index(values, object).isin(self.known)
             found["is new to the model"] = ~is_known & ~is_blank
         return found
 

@@ -37,8 +37,8 @@ class Memory:
 
 
 @step
-def remember(table: Table, columns: list[str]) -> Artifact:
-    """From an even sample of the rows."""
+def remember(table: Table, columns: list[str], earlier: Artifact | None) -> Artifact:
+    """From an even sample of the rows, and the memory of a model that this one continues."""
     import numpy as np
 
     from nightmill.tasks.models.experience import Seen
@@ -50,6 +50,9 @@ def remember(table: Table, columns: list[str]) -> Artifact:
             stride, kept = stride * 2, [one.take(np.arange(0, len(one), 2)) for one in kept]
     sample = sheet.joined(kept)
     seen = {name: Seen.of(sample, name) for name in columns if sample.find(name)}
+    before = artifacts().get_json(earlier)["columns"] if earlier else {}
+    for name in seen.keys() & before.keys():
+        seen[name] = seen[name].after(restored(Seen, before[name]))
     joins, bare = [], replace(table, shaping=Shaping())
     width = len(names := _columns(bare))
     for count, join in enumerate(table.shaping.joins, 1):

@@ -214,3 +214,24 @@ def test_columns_that_tell_a_class_are_left_out_and_a_strong_fair_one_is_not(cli
     job = client.submit("ads.train", data=survey, label="buys", method="bp").wait()
     assert set(job.result["reading"][0]["leaks"]) == set(leaks)
     assert client.models.list()[0]["columns"] == ["age"]
+
+
+def test_a_click_model_keeps_its_look_up_and_experience_through_an_update(client):
+    ads = pd.DataFrame({"ad": list("abcd"), "topic": ["cars", "toys", "cars", "food"]})
+
+    def log(names, seed):
+        rng = np.random.default_rng(seed)
+        ad = rng.choice(list(names), 1500)
+        click = (rng.random(1500) < np.where(ad == "b", 0.5, 0.1)).astype(int)
+        return pd.DataFrame({"ad": ad, "bid": rng.random(1500), "clk": click, "nonclk": 1 - click})
+
+    job = client.submit("ctr.train", data=log("abc", 0), label="clk", join=ads, model="lr").wait()
+    assert list(job.result["reading"][0]["leaks"]) == ["nonclk"]
+    client.submit("ctr.update", data=log("bd", 1), promote=True).wait()
+    later = pd.DataFrame({"ad": list("adz"), "bid": 0.5})
+    rows = client.submit("ctr.predict", data=later).wait().table("ctr_predictions")
+    assert rows[["model_version", "warning"]].values.tolist() == [
+        [2, ""],
+        [2, ""],
+        [2, "ad is new to the model. topic is blank or unreadable."],
+    ]

@@ -53,7 +53,7 @@ def impressions_column(
     if named:
         raise DataError(
             f"Does column '{named[0]}' count each row's impressions? If so, give --impressions "
-            f'"{named[0]}". If each row is one impression, give --impressions "".'
+            f'"{named[0]}". If each row is one impression, give --impressions "", or --ignore it.'
         )
     return None
 

@@ -10,8 +10,10 @@ from nightmill import (
     DataError,
     Part,
     Reading,
+    Sheet,
     Table,
     artifacts,
+    as_learnt,
     cells,
     champion,
     find_model,
@@ -21,6 +23,7 @@ from nightmill import (
     read_batches,
     restored,
     step,
+    without_leaks,
 )
 from nightmill.tasks.ctr.inputs import columns, fields, labels, learnt, splitting
 from nightmill.tasks.ctr.inputs.groups import joined, loaded, of_roles, rows_of, training_sample
@@ -55,6 +58,8 @@ _DESCRIBED_ROWS = 20_000  # enough to tell the columns' kinds, and quick to read
 def read_log(data: Table, given: NamedColumns, purpose: Purpose) -> tuple[Log, list[Part]]:
     found = columns.describe(next(read_batches(data, _DESCRIBED_ROWS)).uncounted(), given)
     parts, reading = _stored(data, found)
+    if purpose == "train" and not found.impressions:
+        found = _without_leaks(found, parts, reading)
     if purpose == "train" and (rival := champion("ctr", found.label)):
         # Rows are recognised as the champion recognised them, to know which it has learnt.
         identity = restored(ClickModel, rival.payload).log.identity
@@ -63,12 +68,22 @@ def read_log(data: Table, given: NamedColumns, purpose: Purpose) -> tuple[Log, l
     return Log(purpose, found, None, reading), parts
 
 
+def _without_leaks(log: Columns, parts: list[Part], reading: Reading) -> Columns:
+    """From both ends of the log, which may be sorted by its label."""
+    sheet = Sheet.joined([read(part) for part in parts[:: max(len(parts) - 1, 1)]])
+    clicks = labels.outcomes(sheet, log)[0]
+    inputs = [name for name in log.kinds if name not in log.unused and name != log.time]
+    without_leaks(sheet, {log.label: np.where(clicks < 0, np.nan, clicks)}, inputs)
+    reading.leaks = sheet.reading.leaks
+    return replace(log, unused=log.unused | dict.fromkeys(reading.leaks, "gives the click away"))
+
+
 @step
-def read_batch(data: Table, impressions: str | None) -> tuple[Log, list[Part]]:
+def read_batch(data: Table, impressions: str | None) -> tuple[Log, list[Part], Table]:
     """A batch may be rows of counts where the champion's log was not, or the other way round."""
     rival = find_model("ctr")
     found = restored(ClickModel, rival.payload).log
-    data = replace(data, expect=(found.label, *rival.columns))
+    data = as_learnt(replace(data, expect=(found.label,)), rival)
     first = next(read_batches(data, _DESCRIBED_ROWS)).uncounted()
     if impressions is None and found.impressions:
         impressions = first.find(found.impressions)
@@ -80,7 +95,7 @@ def read_batch(data: Table, impressions: str | None) -> tuple[Log, list[Part]]:
         raise DataError(f"The champion takes '{impressions}' for an input. Train a new model.")
     found = replace(found, impressions=impressions)
     parts, reading = _stored(data, found)
-    return Log("update", found, rival, reading), parts
+    return Log("update", found, rival, reading), parts, data
 
 
 def _stored(data: Table, log: Columns) -> tuple[list[Part], Reading]:
