@@ -198,6 +198,16 @@ def live_workers(connection: sa.Connection) -> Sequence[Worker]:
     return _LIVE_WORKERS.all(connection)
 
 
+def recent_workers(connection: sa.Connection, lease: float) -> Sequence[Any]:
+    """The live ones, and those lost within the hour."""
+    seen_at, is_alive = (
+        (workers.c.alive_until - lease).label("seen_at"),
+        _IS_ALIVE.label("is_alive"),
+    )
+    recent = sa.select(workers, seen_at, is_alive).where(seen_at > NOW - _FORGOTTEN_SECONDS)
+    return connection.execute(recent.order_by(is_alive.desc(), workers.c.name)).all()
+
+
 def has_room_elsewhere(connection: sa.Connection, chunk_id: int, worker: str) -> bool:
     """Whether another worker of its route could start that chunk now."""
     ours = chunks.alias("ours").c

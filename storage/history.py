@@ -149,9 +149,20 @@ def summary(connection: sa.Connection, job_id: str) -> Summary:
 
 
 def newest(
-    connection: sa.Connection, limit: int, offset: int = 0, **equal_to: str | None
+    connection: sa.Connection,
+    limit: int,
+    offset: int = 0,
+    text: str = "",
+    day_from: float | None = None,
+    /,
+    **equal_to: str | None,
 ) -> list[Summary]:
     query = _SUMMARIES.filter_by(**{column: value for column, value in equal_to.items() if value})
+    if text := text.replace("\0", "").strip():
+        places = jobs.c.id, jobs.c.job, jobs.c.name, jobs.c.params, jobs.c.error
+        query = query.where(sa.or_(*(one.icontains(text, autoescape=True) for one in places)))
+    if day_from is not None:
+        query = query.where(jobs.c.submitted_at.between(day_from, day_from + 86_400))
     page = query.order_by(jobs.c.submitted_at.desc()).limit(limit).offset(offset)
     return [_summary(row) for row in connection.execute(page).all()]
 
@@ -303,3 +314,29 @@ def record_input(connection: sa.Connection, job_id: str, table: str) -> None:
 
 def input_of(connection: sa.Connection, job_id: str) -> Any:
     return json.loads(connection.scalar(sa.select(jobs.c.input).filter_by(id=job_id)) or "null")
+
+
+def has_input(connection: sa.Connection, job_id: str) -> bool:
+    return bool(connection.scalar(sa.select(jobs.c.input.is_not(None)).filter_by(id=job_id)))
+
+
+def input_names(connection: sa.Connection, ids: Sequence[str]) -> dict[str, str]:
+    """The first file or source of each of a job's inputs."""
+    found = {}
+    for job_id, params in connection.execute(
+        sa.select(jobs.c.id, jobs.c.params).where(jobs.c.id.in_(ids))
+    ).all():
+        tables = [
+            one
+            for one in json.loads(params).values()
+            if isinstance(one, dict) and "query" in one and "files" in one
+        ]
+        found[job_id] = ", ".join(
+            one["files"][0]["name"] if one["files"] else one["query"]["source"] for one in tables
+        )
+    return found
+
+
+def running_chunks(connection: sa.Connection) -> Sequence[Any]:
+    going = sa.select(_chunks.worker, _chunks.job_id, _chunks.step).where(dispatch.IS_IN_FLIGHT)
+    return connection.execute(going.where(_chunks.state == "running")).all()

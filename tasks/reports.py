@@ -81,9 +81,11 @@ def stored_report(report: Report) -> dict[str, Any]:
 
 
 def number(cell: Any) -> str:
-    """Four significant digits, but every digit before the point."""
+    """Four significant digits, but every digit before the point, and the cents of money."""
     if isinstance(cell, float) and math.isfinite(cell):
-        return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.4g}"
+        if abs(cell) >= 100 and cell % 1 and abs(cell - round(cell, 2)) < 1e-6:
+            return f"{cell:,.2f}"
+        return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:z.4g}"
     if isinstance(cell, int) and abs(cell) >= 10_000:
         return f"{cell:,}"
     return "" if cell is None or cell != cell else str(cell)

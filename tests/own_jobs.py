@@ -10,8 +10,10 @@ from pathlib import Path
 from nightmill import (
     Artifact,
     DataError,
+    Lookup,
     NewModel,
     Outcome,
+    Report,
     Rows,
     Table,
     artifacts,
@@ -144,6 +146,16 @@ def nested_weights(seed: int) -> Artifact:
 @job("mine.index")
 async def index(seed: int) -> dict[str, Artifact]:
     return {"latest_artifact": await nested_weights(seed)}
+
+
+@step
+def entries_of(titles: list[str]) -> Artifact:
+    return artifacts().put_json([[title, [[title]]] for title in titles])
+
+
+@job("mine.look_up")
+async def look_up(titles: list[str]) -> Outcome:
+    return Outcome(report=Report([], [Lookup("Find a film", ["title"], await entries_of(titles))]))
 
 
 @job("mine.model")

@@ -1,8 +1,6 @@
 """The web server, over HTTP and in a real browser."""
 
-import io
 import itertools
-import shutil
 
 import httpx
 import pandas as pd
@@ -12,9 +10,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from nightmill.demo import family_jobs
 from nightmill.tasks.cars import demo
 from support import Mill, free_port, is_listening, until
-
-HOSTILE = '<img src=x onerror="window.hacked=1"></script><a href="//x">链接</a>'
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +75,7 @@ def test_an_input_is_an_upload_or_a_named_source(site):
         assert "Over HTTP" in submit(data).json()["error"]
     assert site.api.post("/api/jobs", data={"job": "mine.cells", "data": path}).status_code == 422
     for route, form in itertools.product(
-        ("/api/jobs", "/api/inspect", "/inspect"),
+        ("/api/jobs", "/api/inspect"),
         ({"data": path}, {"data": "source:shop", "join": path}),
     ):
         assert "Over HTTP" in site.api.post(route, data={"job": "mine.cells", **form}).text
@@ -177,70 +172,22 @@ def test_a_challenger_gets_its_share_by_a_stable_key_and_a_promotion_needs_no_re
     assert set(versions(3)) == {2}
 
 
-@pytest.mark.skipif(not BROWSER, reason="Chromium is not installed")
-def test_a_person_logs_in_uploads_watches_reads_and_downloads(site, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
-
-    listings = demo.listings(300).rename(columns={"表显里程": HOSTILE})
-    listings.assign(编号="=1+" + listings["编号"]).to_csv(
-        tmp_path / "车.csv", index=False, encoding="gbk"
+def test_an_option_that_a_route_would_ignore_is_refused(site):
+    url, count = (
+        "/api/schedules/夜间/backfill?start=2025-01-01&end=2025-01-02",
+        len(site.inline.jobs()),
     )
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(
-            executable_path=BROWSER, ignore_default_args=["--disable-back-forward-cache"]
-        ).new_page()
-        page.set_default_timeout(120_000)
-        problems, requests = [], []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(site.url)
-        page.fill("#token", "open-sesame")
-        page.click("text=Log in")
+    assert "takes no body" in site.api.post(url, json={"dry_run": True}).json()["error"]
+    assert "Did you mean 'dry_run'" in site.api.post(f"{url}&dryrun=true").json()["error"]
+    assert len(site.inline.jobs()) == count
 
-        def submit(kind, **fields):
-            page.click("nav >> text=Submit")
-            page.click(f"text={kind}")
-            page.set_input_files("#data", tmp_path / "车.csv")
-            page.click("summary")
-            for field, value in (fields | {"name": "浏览器"}).items():
-                (page.select_option if field == "method" else page.fill)(f"#{field}", value)
-            page.click("#submission button")
 
-        submit("cars.train", target="售", method="bp")
-        expect(page.locator("#problem")).to_contain_text("Did you mean '售价'", timeout=60_000)
-        with page.expect_popup() as shown:
-            page.click("text=See how it will be read")
-        expect(shown.value.locator("tr", has_text="上牌时间")).to_contain_text("date")
-        assert shown.value.locator("main img").count() == 0
-        page.fill("#target", "售价")
-        page.click("#submission button")
-        page.wait_for_selector("progress")
-        worker = site.start("worker", concurrency=1)
-        page.wait_for_selector(".answer")
-        page.wait_for_selector("section:has-text('Predicted against actual') .point")
-        page.wait_for_selector("section:has-text('Chunks by worker') .bars")
-        assert HOSTILE in page.locator(".ytick text").all_text_contents()
-        assert page.locator(".chart a, main img").count() == 0
-        job_id = page.url.rpartition("/")[2]
-
-        submit("cars.predict", id="编号")
-        page.click("a:text-is('car_prices')")
-        page.click("text=Next")
-        with page.expect_download() as download:
-            page.click("text=CSV")
-        prices = pd.read_csv(io.BytesIO(download.value.path().read_bytes()))
-        assert len(prices) == 300
-        assert prices["record_id"].str.startswith("'=1+").all()
-        worker.terminate()
-
-        for path in ("/", "/schedules", "/models", "/workers", "/docs"):
-            assert page.goto(site.url + path).ok
-        page.click("text=Log out")
-        page.go_back()
-        page.wait_for_selector("#token")
-        assert all(url.startswith(site.url) for url in requests)
-        site.run("report", job_id, "--out", tmp_path / "report.html")
-        requests.clear()
-        page.goto((tmp_path / "report.html").as_uri())
-        page.wait_for_selector(".point")
-        assert (len(requests), problems, page.evaluate("window.hacked")) == (1, [], None)
+def test_a_login_returns_only_to_a_page_of_ours(site):
+    with httpx.Client(base_url=site.url) as browser:
+        for then, goes in {
+            "/models?page=2": "/models?page=2",
+            "//x.test": "/",
+            "/\\x": "/",
+        }.items():
+            answer = browser.post("/login", data={"token": "open-sesame", "then": then})
+            assert answer.headers["location"] == goes

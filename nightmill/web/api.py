@@ -15,17 +15,36 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from nightmill.client import Client, Handle
 from nightmill.storage import export
+from nightmill.storage.errors import DataError, near_match
 from nightmill.storage.history import Chunk, Details, LogLine, Summary
 from nightmill.storage.reading.inspection import Inspection
 from nightmill.storage.references import Artifact
 from nightmill.storage.registry import Listed
 from nightmill.tasks.engine import catalogue, parameters
 from nightmill.tasks.engine.codec import to_json
+from nightmill.tasks.models.versions import ModelUsed
 from nightmill.web import submitting
 from nightmill.web.report import offline_page
 
 Record = dict[str, Any]
-router = APIRouter(prefix="/api")
+
+
+async def _refuse_unknown(request: Request) -> None:
+    """An option that was ignored, such as a misplaced `dry_run`, could do real harm."""
+    route = request.scope["route"]
+    if request.method == "GET":
+        return
+    known = [one.alias for one in route.dependant.query_params]
+    if unknown := [key for key in request.query_params if key not in known]:
+        raise DataError(
+            f"This route takes no '{unknown[0]}'. {near_match(unknown[0], known)}".strip()
+        )
+    takes_body = route.body_field or route.openapi_extra
+    if not takes_body and (await request.body()).strip() not in (b"", b"{}", b"null"):
+        raise DataError("This route takes no body. Give its options in the URL, as /docs shows.")
+
+
+router = APIRouter(prefix="/api", dependencies=[Depends(_refuse_unknown)])
 
 
 async def _client(request: Request) -> Client:
@@ -92,7 +111,15 @@ def list_jobs(
 
 
 _SUBMISSION = {"schema": submitting.Submission.model_json_schema()}
-_BODIES = {"application/json": _SUBMISSION, "multipart/form-data": _SUBMISSION}
+_EXAMPLE = {"job": "cars.predict", "params": {"data": "source:stock"}}
+_FILE = {"data": {"type": "string", "format": "binary"}}
+_FORM = {"job": {"type": "string", "example": "cars.train"}, **_FILE}
+_FORM["params"] = {"type": "string", "example": '{"target": "price"}'}
+_BODIES = {
+    "application/json": _SUBMISSION | {"example": _EXAMPLE},
+    "multipart/form-data": {"schema": {"type": "object", "properties": _FORM}},
+}
+_TO_INSPECT = {"multipart/form-data": {"schema": {"type": "object", "properties": _FILE}}}
 
 
 @router.post("/jobs", status_code=201, openapi_extra={"requestBody": {"content": _BODIES}})
@@ -108,11 +135,14 @@ async def submit_job(client: Submitter, request: Request) -> Details:
     return await run_in_threadpool(handle.details)
 
 
-@router.post("/inspect", openapi_extra={"requestBody": {"content": {"multipart/form-data": {}}}})
-async def inspect_table(client: Mill, request: Request) -> Inspection:
-    """How a table will be read. A form with the file as `data`, and any reading options."""
+@router.post("/inspect", openapi_extra={"requestBody": {"content": _TO_INSPECT}})
+async def inspect_table(client: Submitter, request: Request, table: str = "data") -> Inspection:
+    """How a table will be read. A form with the file as `data`, and any reading options.
+
+    It takes a job's form too, of which `table` names the input to look at.
+    """
     async with request.form() as form:
-        return await run_in_threadpool(submitting.inspect_form, client, form)
+        return await run_in_threadpool(submitting.inspect_form, client, form, table)
 
 
 @router.get("/jobs/{id}")
@@ -216,16 +246,27 @@ def list_models(client: Mill, paging: Paging) -> list[Listed]:
 class Scoring(BaseModel):
     """Further keys are options of the family's scorer."""
 
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(
+        extra="allow", json_schema_extra={"example": {"records": [{"make": "Kia", "km": None}]}}
+    )
 
     records: list[Record] = Field(min_length=1, max_length=10_000)
     key: str | None = Field(None, description="The field that assigns records to a challenger")
     version: int | None = Field(None, ge=1, lt=2**31, description="The champion by default")
 
 
-@router.post("/models/{family}/{name}/predict")
+class Scored(BaseModel):
+    model_config = ConfigDict(protected_namespaces=())
+
+    predictions: list[Record] = Field(
+        examples=[[{"price": 9.1, "low": 8, "high": 10.4, "warning": "", "model_version": 3}]]
+    )
+    model_used: ModelUsed
+
+
+@router.post("/models/{family}/{name}/predict", response_model=Scored)
 def predict(family: str, name: str, body: Scoring, request: Request) -> Response:
-    """Scores `records`. Each prediction names its `model_version`."""
+    """Scores `records`. Each needs the `columns` that /api/models lists for the model."""
     server, options = request.app.state.model_server, body.model_extra or {}
     answer = server.predict(family, name, body.records, body.key, body.version, options)
     return Response(to_json(answer), media_type="application/json")

@@ -18,9 +18,20 @@ from nightmill.web.guard import Guard
 from nightmill.web.monitoring import Collector
 from nightmill.web.serving import ModelServer
 
+_ABOUT = (
+    "A program sends `Authorization: Bearer TOKEN`; on this page your login serves. An error is "
+    '`{"error": "…"}`, with status 422 for bad input.'
+)
+
 
 def create_app(client: Client) -> FastAPI:
-    app = FastAPI(title="nightmill", version=version("nightmill"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="nightmill",
+        version=version("nightmill"),
+        description=_ABOUT,
+        docs_url=None,
+        redoc_url=None,
+    )
     app.state.client = client
     app.state.model_server = ModelServer(client.store)
     app.add_middleware(Guard, store=client.store)
@@ -45,6 +56,7 @@ def create_app(client: Client) -> FastAPI:
             report.chart_library(), headers={"Cache-Control": "private, max-age=86400"}
         )
 
+    app.mount("/static/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.mount("/static", StaticFiles(directory=report.STATIC))
     spec: dict[str, Any] = app.openapi()  # FastAPI keeps this dictionary and serves it
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}

@@ -47,7 +47,7 @@ def _traces(series: dict[str, Any], colour: str, horizontal: bool) -> list[dict[
     ]
 
 
-def figure(chart: dict[str, Any]) -> dict[str, Any]:
+def figure(chart: dict[str, Any], is_titled: bool = False) -> dict[str, Any]:
     horizontal, every = chart["horizontal"], chart["series"]
     labels = list(dict.fromkeys(_text(x) for one in every for x in one["x"] if isinstance(x, str)))
     along, across = _axis(chart["x_label"], chart["log_x"]), _axis(chart["y_label"], chart["log_y"])
@@ -64,8 +64,14 @@ def figure(chart: dict[str, Any]) -> dict[str, Any]:
         ],
         "layout": _layout(max(160, 90 + 24 * len(labels)) if horizontal else 340)
         | {"xaxis": across if horizontal else along, "yaxis": along if horizontal else across}
-        | {"barmode": "relative" if chart["stacked"] else "group", "showlegend": len(every) > 1},
+        | {"barmode": "relative" if chart["stacked"] else "group", "showlegend": len(every) > 1}
+        | (_titled(chart["title"]) if is_titled else {}),
     }
+
+
+def _titled(title: str) -> dict[str, Any]:
+    heading = {"text": _text(title), "x": 0, "y": 0.98, "font": {"size": 14}}
+    return {"title": heading, "margin": {"l": 50, "r": 16, "t": 60, "b": 45}}
 
 
 def timeline(chunks: Sequence[Mapping[str, Any]], now: float) -> dict[str, Any] | None:

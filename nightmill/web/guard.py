@@ -1,7 +1,7 @@
 """Lets in only callers with the token or a login, and limits what they can send."""
 
 import hmac
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -40,7 +40,7 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, received = Request(scope), 0
-        is_upload = scope["path"] in ("/api/jobs", "/api/inspect", "/inspect")
+        is_upload = scope["path"] in ("/api/jobs", "/api/inspect")
         limit = self._upload_limit if is_upload else min(_SMALL_BODY, self._upload_limit)
         too_large = f"The request is over the limit of {limit >> 20} MB."
 
@@ -76,7 +76,8 @@ class Guard:
             return JSONResponse({"error": "The database is not answering."}, 503)
         if not may_enter:
             if "text/html" in request.headers.get("accept", "") and not path.startswith("/api/"):
-                return RedirectResponse("/login", 303)
+                wanted = f"{quote(path)}?{request.url.query}".rstrip("?")
+                return RedirectResponse(f"/login?{urlencode({'then': wanted})}", 303)
             advice = {"error": "Send the token as `Authorization: Bearer TOKEN`."}
             return JSONResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
         if request.method not in ("GET", "HEAD") and not _is_same_origin(request, path in _OPEN):

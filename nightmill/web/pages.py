@@ -1,24 +1,25 @@
 """The dashboard's pages. They only show: their forms and buttons call the API."""
 
+import re
 import time
-from typing import Annotated, Any, Literal, get_args, get_origin
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, RedirectResponse
-from pydantic.fields import FieldInfo
 
-from nightmill import wording
-from nightmill.storage import logins
-from nightmill.storage.errors import DataError
-from nightmill.tasks.engine import catalogue, parameters
-from nightmill.web import charts, guard, report, submitting
+from nightmill.storage import dispatch, history, logins
+from nightmill.storage.errors import DataError, NotFound
+from nightmill.tasks.engine import catalogue, submission
+from nightmill.web import browsing, charts, comparing, forms, guard, report
 from nightmill.web.api import Mill, Submitter, TheJob
 
 PAGE_ROWS = 50
 _TIMELINE_CHUNKS = 2000
 _LISTED_CHUNKS = 100
 _LOG_LINES = 1000
+_STRIP_JOBS = 20
 Page = Annotated[int, Query(ge=1, le=2**24)]
 router = APIRouter(include_in_schema=False)
 
@@ -30,16 +31,21 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 
 
 @router.get("/login")
-def login_page(request: Request, wrong: bool = False) -> Response:
+def login_page(request: Request, wrong: bool = False, then: str = "/") -> Response:
     style = (report.STATIC / "style.css").read_text("utf-8")
-    return render(request, "login.html", 401 if wrong else 200, style=style, wrong=wrong)
+    return render(request, "login.html", 401 if wrong else 200, style=style, wrong=wrong, then=then)
 
 
 @router.post("/login")
-def log_in(request: Request, client: Mill, token: Annotated[str, Form()] = "") -> Response:
+def log_in(
+    request: Request,
+    client: Mill,
+    token: Annotated[str, Form()] = "",
+    then: Annotated[str, Form()] = "/",
+) -> Response:
     if not guard.matches(token.strip(), client.store.settings.login_token()):
-        return login_page(request, wrong=True)
-    response = RedirectResponse("/", 303)
+        return login_page(request, True, then)
+    response = RedirectResponse(then if re.fullmatch(r"/(\w.*|\?.*)", then) else "/", 303)
     response.set_cookie(
         guard.COOKIE,
         logins.begin(client.store.db, token.strip()),
@@ -62,20 +68,49 @@ def log_out(request: Request, client: Mill) -> Response:
 
 @router.get("/")
 def jobs(
-    request: Request, client: Mill, page: Page = 1, state: str = "", schedule: str = ""
+    request: Request,
+    client: Submitter,
+    page: Page = 1,
+    text: str = "",
+    day: Annotated[str, Query(pattern=r"^(\d{4}-\d\d-\d\d)?$")] = "",
+    minutes_west: Annotated[int, Query(ge=-1440, le=1440)] = 0,
 ) -> Response:
-    found = client.jobs(PAGE_ROWS + 1, (page - 1) * PAGE_ROWS, state=state, schedule=schedule)
+    exact = {key: request.query_params.get(key) for key in ("state", "job", "name", "schedule")}
+    start = None
+    with suppress(ValueError, OverflowError):
+        midnight = datetime.combine(date.fromisoformat(day), datetime.min.time(), UTC)
+        start = (midnight + timedelta(minutes=minutes_west)).timestamp()
+    with client.store.db.read() as connection:
+        found = history.newest(
+            connection, PAGE_ROWS + 1, (page - 1) * PAGE_ROWS, text, start, **exact
+        )
+        inputs = history.input_names(connection, [one["id"] for one in found])
     paging = {"page": page, "has_more": len(found) > PAGE_ROWS}
-    return render(request, "jobs.html", jobs=found[:PAGE_ROWS], state=state, paging=paging)
+    return render(
+        request,
+        "jobs.html",
+        jobs=found[:PAGE_ROWS],
+        inputs=inputs,
+        kinds=client.kinds(),
+        paging=paging,
+    )
 
 
 @router.get("/jobs/{id}")
-def job(request: Request, job: TheJob) -> Response:
-    chunks = job.chunks(_TIMELINE_CHUNKS)
+def job(request: Request, client: Submitter, job: TheJob) -> Response:
+    chunks, content, kinds = job.chunks(_TIMELINE_CHUNKS), report.content(job), client.kinds()
+    details, model = content["job"], content["model"]
+    standing = model and next(
+        (one for one in client.models.list() if one["job_id"] == job.id), None
+    )
     return render(
         request,
         "job.html",
-        **report.content(job),
+        **content,
+        standing=standing,
+        summary=getattr(kinds.get(details["job"]), "summary", ""),
+        next_step=forms.next_step(kinds, details["job"], model and model.get("family")),
+        matched=[name for name in details["tables"] if job.rows(name).can_match_input()],
         timeline=charts.timeline(chunks, time.time()),
         chunks=chunks[:_LISTED_CHUNKS],
         logs=job.logs(-_LOG_LINES),
@@ -83,86 +118,87 @@ def job(request: Request, job: TheJob) -> Response:
 
 
 @router.get("/jobs/{id}/tables/{table}")
-def table(request: Request, job: TheJob, table: str, page: Page = 1) -> Response:
-    frame = job.table(table, (page - 1) * PAGE_ROWS, PAGE_ROWS).drop(
-        columns=["job_id", "name", "as_of"]
-    )
-    details = job.details()
-    paging = {"page": page, "has_more": page * PAGE_ROWS < details["tables"][table]}
-    rows = frame.to_dict("split")["data"]
+def table(
+    request: Request,
+    client: Mill,
+    job: TheJob,
+    table: str,
+    page: Page = 1,
+    search: str = "",
+    sort: str = "",
+    descending: bool = False,
+) -> Response:
+    job.rows(table)  # which says so if they have gone since the view was kept
+    view = browsing.view(client, job.id, table)
+    shown = view.page((page - 1) * PAGE_ROWS, PAGE_ROWS, search, sort, descending)
+    paging = {"page": page, "has_more": page * PAGE_ROWS < shown.count}
+    asked = {"search": search, "sort": sort, "descending": descending, "has_input": view.has_input}
     return render(
         request,
         "table.html",
-        job=details,
+        200,
+        job=job.details(),
         table=table,
-        columns=frame.columns,
-        rows=rows,
+        shown=shown,
         paging=paging,
+        **asked,
     )
+
+
+@router.get("/compare")
+def compare(request: Request, client: Mill, id: Annotated[list[str], Query()] = []) -> Response:  # noqa: B006
+    if len(id) != 2:
+        raise DataError("Tick two jobs in the list to compare them.")
+    handles = list(map(client.job, id))
+    jobs = [one.summary() for one in handles]
+    return render(request, "compare.html", jobs=jobs, sections=comparing.sections(handles))
 
 
 @router.get("/submit")
 def kinds(request: Request, client: Submitter) -> Response:
-    return render(
-        request,
-        "kinds.html",
-        kinds=client.kinds(),
-        problems=catalogue.problems(client.store.settings),
-    )
+    problems = catalogue.problems(client.store.settings)
+    return render(request, "kinds.html", kinds=client.kinds(), problems=problems)
 
 
 @router.get("/submit/{kind}")
-def form(request: Request, client: Submitter, kind: str) -> Response:
-    job = catalogue.find_job(client.store.settings, kind)
-    inputs, own = parameters.file_options(job), parameters.model_of(job).model_fields
-    fields = [
-        _control(name, field, name in inputs)
-        | {"is_main": name in own and (field.is_required() or name in ("id", "method", "model"))}
-        for name, field in parameters.all_fields(job).items()
-    ]
-    try:
+def form(
+    request: Request, client: Submitter, kind: str, like: str = "", name: str = ""
+) -> Response:
+    """`like` is a job whose input and parameters the form starts from."""
+    job, sources = catalogue.find_job(client.store.settings, kind), []
+    given: dict[str, Any] = {"name": name}
+    if like:
+        with client.store.db.read() as connection:
+            earlier = history.job(connection, like)
+        if earlier.job != kind:
+            raise NotFound(f"Job {like} is no {kind}.")
+        given = submission.given_to(client.store, earlier)
+    with suppress(DataError):  # the schedules page shows it
         sources = list(client.store.settings.read_config().get("sources", {}))
-    except DataError:  # the schedules page shows it
-        sources = []
-    return render(request, "form.html", kind=job, fields=fields, sources=sources)
-
-
-@router.post("/inspect")
-async def inspection(request: Request, client: Submitter) -> Response:
-    async with request.form() as given:
-        found = await run_in_threadpool(submitting.inspect_form, client, given)
-    lines, columns = wording.inspection_lines(found), wording.inspection_grid(found)
-    return render(request, "inspect.html", lines=lines, columns=columns)
-
-
-def _control(name: str, field: FieldInfo, is_input: bool) -> dict[str, Any]:
-    kinds, choices = parameters.alternatives(field), []
-    if is_input:
-        control = "file"
-    elif parameters.is_list(field):
-        control = "lines"
-    elif kinds == (bool,):
-        control = "checkbox"
-    elif get_origin(kinds[0]) is Literal:
-        control, choices = "select", [*([""] if field.default is None else []), *get_args(kinds[0])]
-    else:
-        control = "number" if kinds[0] in (int, float) else "text"
-    return {
-        "name": name,
-        "control": control,
-        "choices": choices,
-        "takes_figure": float in kinds,
-        "help": field.description or "",
-        "required": field.is_required(),
-        "default": None if field.is_required() else field.default,
-    }
+    fields, models = forms.controls(job, given), forms.models_for(client, job)
+    return render(
+        request,
+        "form.html",
+        kind=job,
+        fields=fields,
+        sources=sources,
+        models=models,
+        like=like,
+        given=given,
+    )
 
 
 @router.get("/schedules")
-def schedules(request: Request, client: Mill) -> Response:
-    found, beat = client.schedules.list(), client.schedules.beat_is_alive()
+def schedules(request: Request, client: Submitter) -> Response:
+    found = client.schedules.list()
     return render(
-        request, "schedules.html", schedules=found, beat=beat, problems=client.schedules.problems()
+        request,
+        "schedules.html",
+        schedules=found,
+        beat=client.schedules.beat_is_alive(),
+        problems=client.schedules.problems(),
+        runs={one["name"]: client.jobs(_STRIP_JOBS, schedule=one["name"])[::-1] for one in found},
+        config=client.store.settings.config,
     )
 
 
@@ -175,10 +211,13 @@ def models(request: Request, client: Mill, page: Page = 1) -> Response:
 
 @router.get("/workers")
 def workers(request: Request, client: Mill) -> Response:
-    return render(request, "workers.html", workers=client.workers())
+    with client.store.db.read() as connection:
+        seen = dispatch.recent_workers(connection, client.store.settings.lease_seconds)
+        running = history.running_chunks(connection)
+    return render(request, "workers.html", workers=seen, running=running)
 
 
 @router.get("/docs")
 def api_reference(request: Request) -> Response:
     """FastAPI's own page would load its scripts from a CDN."""
-    return render(request, "docs.html", spec=request.app.openapi())
+    return render(request, "docs.html")

@@ -1,19 +1,22 @@
 """A job's page: the answer, then pictures, then how the data was read."""
 
 import json
+import re
 from dataclasses import asdict
-from datetime import datetime
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader
+from markupsafe import Markup
 
 from nightmill.client import Handle
 from nightmill.storage.curves import Points
-from nightmill.tasks.reports import Chart, Series, number
-from nightmill.web import charts
-from nightmill.wording import brief, local_time, parameter, reading_lines, role, scores
+from nightmill.storage.history import timestamp
+from nightmill.tasks.reports import Chart, Series, counted, number
+from nightmill.web import browsing, charts
+from nightmill.wording import brief, parameter, reading_lines, role
 
 STATIC = Path(__file__).with_name("static")
 templates = Environment(
@@ -33,15 +36,32 @@ def _took(job: dict[str, Any]) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
+def _time(moment: str | float) -> Markup:
+    """The page's script puts it into the reader's zone."""
+    stamp = moment if isinstance(moment, str) else timestamp(moment)
+    in_utc = datetime.fromisoformat(stamp).astimezone(UTC)
+    return Markup('<time datetime="{}">{}</time>').format(stamp, f"{in_utc:%Y-%m-%d %H:%M:%S}")
+
+
+def _for_pages(text: str) -> str:
+    """Options go by their labels on the form, but for those in a command."""
+    prose, command, rest = text.partition("nightmill ")
+    labelled = re.sub(
+        r"(?<![\w'-])--([a-z][a-z-]*)", lambda m: f"“{m[1].replace('-', ' ').capitalize()}”", prose
+    )
+    return labelled + command + rest
+
+
 templates.filters |= {
     "number": number,
     "brief": brief,
-    "time": local_time,
+    "time": _time,
+    "counted": counted,
+    "for_pages": _for_pages,
     "took": _took,
     "parameter": parameter,
     "reading_lines": reading_lines,
     "role": role,
-    "scores": scores,
     "figure": charts.figure,
 }
 
@@ -87,6 +107,14 @@ def offline_page(handle: Handle) -> str:
     own = (STATIC / "report.js").read_text("utf-8")
     scripts = [chart_library().read_text("utf-8"), own]
     style = (STATIC / "style.css").read_text("utf-8")
+    shown = content(handle)
+    has_own = any(section["kind"] == "Lookup" for section in shown["sections"])
+    tables = {
+        name: count
+        for name, count in shown["job"]["tables"].items()
+        if not has_own or "source_row" in handle.rows(name).names
+    }
+    shown["sections"] = [*browsing.look_ups(handle, tables), *shown["sections"]]
     return templates.get_template("offline.html").render(
-        content(handle), scripts=scripts, style=style, is_offline=True
+        shown, scripts=scripts, style=style, is_offline=True
     )

@@ -10,10 +10,13 @@ from pydantic.fields import FieldInfo
 from starlette.datastructures import FormData, UploadFile
 
 from nightmill.client import Client, Handle
+from nightmill.storage import history
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.inspection import Inspection
-from nightmill.storage.reading.source import Upload
-from nightmill.tasks.engine import catalogue, parameters
+from nightmill.storage.reading.source import ReadOptions, Upload
+from nightmill.tasks.engine import catalogue, parameters, submission
+
+_LIKE = "like-job"  # which no parameter can be called
 
 
 class Submission(BaseModel):
@@ -36,30 +39,46 @@ def from_json(client: Client, body: bytes, extra: Mapping[str, Any]) -> Handle:
 def from_form(client: Client, form: FormData, extra: Mapping[str, Any]) -> Handle:
     kind = str(form.get("job", ""))
     fields = parameters.all_fields(catalogue.find_job(client.store.settings, kind))
-    return _submit(client, kind, {**extra, **_values(form, fields)})
+    given = checked(client, kind, {**extra, **_values(form, fields)})
+    return client.submit(kind, **_kept_inputs(client, form) | given)
 
 
-def inspect_form(client: Client, form: FormData) -> Inspection:
-    """Takes a job's form too, of which it looks at the main table."""
-    main, fields = "data", parameters.TableOptions.model_fields
-    values = _values(form, fields)
+def _kept_inputs(client: Client, form: FormData) -> dict[str, Any]:
+    """Those of the job that the form started from."""
+    if not (like := form.get(_LIKE)):
+        return {}
+    with client.store.db.read() as connection:
+        earlier = history.job(connection, str(like))
+    given = submission.given_to(client.store, earlier)
+    files = parameters.file_options(catalogue.find_job(client.store.settings, earlier.job))
+    return {
+        name: given[name]
+        for name in files
+        if given.get(name) and not isinstance(given[name], float)
+    }
+
+
+def inspect_form(client: Client, form: FormData, table: str) -> Inspection:
+    fields = parameters.TableOptions.model_fields
+    values, wanted = _values(form, fields), None
     if kind := form.get("job"):
         job = catalogue.find_job(client.store.settings, str(kind))
-        main, own = parameters.main_table(job) or main, parameters.model_of(job).model_fields
-        values = {k: v for k, v in values.items() if k == main or k in fields.keys() - own}
-    if main not in values:
-        raise DataError(f"Choose a file as '{main}'.")
-    _refuse_paths(values, [main, "join"])
-    return client.inspect(values.pop(main), **values)
+        shaping = fields.keys() - parameters.model_of(job).model_fields
+        wanted = shaping if table == parameters.main_table(job) else vars(ReadOptions()).keys()
+    _refuse_paths(values, [table, "join"])
+    values = _kept_inputs(client, form) | values
+    if (data := values.pop(table, None)) is None:
+        raise DataError(f"Choose a file as '{table}'.")
+    return client.inspect(data, **{k: v for k, v in values.items() if not wanted or k in wanted})
 
 
 def _values(form: FormData, fields: Mapping[str, FieldInfo]) -> dict[str, Any]:
     """A blank field is left out. A list is a repeated field, or one with a value on each line."""
     values: dict[str, Any] = {}
-    for key in form.keys() - {"job"}:
+    for key in form.keys() - {"job", _LIKE}:
         name, items = key.replace("-", "_"), form.getlist(key)
         files = [one for one in items if isinstance(one, UploadFile) and one.filename]
-        texts = [one for one in items if isinstance(one, str) and one.strip()]
+        texts = [one.strip() for one in items if isinstance(one, str) and one.strip()]
         if files:
             values[name] = [Upload(PureWindowsPath(f.filename or "").name, f.file) for f in files]
         elif texts and name == "params" and name not in fields:

@@ -29,21 +29,22 @@ class RowsWithInput(StoredRows):
         super().__init__(db, job_id, table)
         with db.read() as connection:
             stored = history.input_of(connection, job_id)
-        if not stored or "source_row" not in self._names:
+        if not stored or "source_row" not in self.names:
             raise DataError(f"This run's {table} has no source_row by which to match the input.")
         whole = replace(TypeAdapter(Table).validate_python(stored), shaping=Shaping())
         try:
-            self._sheet = read(artifacts, whole)
+            sheet = read(artifacts, whole)
         except NotFound:
             raise NotFound(f"The copy of job {job_id}'s input has been removed by gc.") from None
+        cells = pa.table([_as_typed(column) for column in sheet.cells.columns], sheet.columns)
+        self._sheet = replace(sheet, cells=cells.combine_chunks())
 
     def batches(self, offset: int = 0, limit: int | None = None) -> Iterator[pa.Table]:
         return _beside(self._sheet, super().batches(offset, limit))
 
 
 def _beside(sheet: Sheet, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    cells = pa.table([_as_typed(column) for column in sheet.cells.columns], sheet.columns)
-    cells, places = cells.combine_chunks(), pd.Index(sheet.files << 40 | sheet.lines)
+    cells, places = sheet.cells, pd.Index(sheet.files << 40 | sheet.lines)
     for batch in batches:
         wanted = batch["source_row"].to_numpy().astype(np.int64)
         if "source_file" in batch.column_names:

@@ -30,14 +30,18 @@ class StoredRows:
             hint = near_match(table, (output.table_name for output in written))
             raise NotFound(f"Job {job_id} has no table '{table}'. {hint}")
         self.count: int = sum(output.row_count for output in ours)
-        self._names: list[str] = json.loads(ours[0].column_names)
-        labels = json.loads(ours[0].column_kinds or "null") or [None] * len(self._names)
+        self.names: list[str] = json.loads(ours[0].column_names)
+        labels = json.loads(ours[0].column_kinds or "null") or [None] * len(self.names)
         # Format 1 let PostgreSQL cut a long name short, as it does again in a query.
-        stored = (columns.find(name, present) or name for name in self._names)
+        stored = (columns.find(name, present) or name for name in self.names)
         self._labels = {
             name: label or present.get(name, "text")
             for name, label in zip(stored, labels, strict=True)
         }
+
+    def can_match_input(self) -> bool:
+        with self._db.read() as connection:
+            return "source_row" in self.names and history.has_input(connection, self._job.id)
 
     def read(self, offset: int = 0, limit: int | None = None) -> pa.Table:
         return pa.concat_tables(self.batches(offset, limit))
@@ -57,7 +61,7 @@ class StoredRows:
             if len(cells) < len(rows):
                 raise NotFound(f"The rows of job {job.id} have been removed from {self._table}.")
             stamped = [*cells.columns, *(pa.repeat(value, len(cells)) for value in stamp)]
-            yield pa.table(stamped, [*self._names, *columns.STAMP[:3]])
+            yield pa.table(stamped, [*self.names, *columns.STAMP[:3]])
 
 
 def batch_rows(labels: Mapping[str, str]) -> int:

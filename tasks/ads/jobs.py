@@ -38,7 +38,7 @@ async def train(
     data: Annotated[Table, about("A viewer survey, a household a row")],
     label: Annotated[
         Sequence[str],
-        ColumnOf(),
+        ColumnOf(like="^(y|label|ad)_ 广告|想看"),
         about(
             "A category's yes/no column, or one multi-choice column", min_length=1, max_length=100
         ),

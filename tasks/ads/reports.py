@@ -130,7 +130,7 @@ def _reserves(result: PriceResult, ranked: list[SlotPrice]) -> Grid:
 def _factors(result: PriceResult, ranked: list[SlotPrice]) -> Grid:
     def cell(one: FactorEffect) -> str:
         value = "votes" if one.value is None else number(one.value)
-        return f"{value}: {one.grade} ({one.effect:+.2f})"
+        return f"{value}: {one.grade} ({one.effect:+z.2f})"
 
     return Grid(
         "What each slot's grade is made of",
@@ -271,7 +271,7 @@ def replays(result: ReplayResult, unused_budgets: list[str]) -> Report:
     best = max(tried, key=lambda one: one.revenue)
 
     def change(one: Replay) -> str:
-        return "" if one.change is None else f"{one.change:+.0%}"
+        return "" if one.change is None else f"{one.change:+z.0%}"
 
     bars = Series("Revenue", [t.reserve for t in tried], [t.revenue for t in tried], "bars")
     return Report(

@@ -27,7 +27,11 @@ Layer = Annotated[int, about("Units", ge=1, le=512)]
 @job("cars.train")
 async def train(
     data: Annotated[Table, about("Listings, a car a row")],
-    target: Annotated[str, ColumnOf(), about("The price column")],
+    target: Annotated[
+        str,
+        ColumnOf(like="^(price|售价|价格|가격)$ ^报价|sell|sale price|价"),
+        about("The price column"),
+    ],
     ignore: Ignore = (),
     method: Annotated[Literal["auto", Method], about("auto keeps the best of the four")] = "auto",
     hidden: Annotated[Sequence[Layer], about("Units of a BP layer", min_length=1, max_length=8)] = (

@@ -29,7 +29,9 @@ from nightmill.tasks.ctr.records import ModelName, NamedColumns, Search, Trainin
 
 LogTable = Annotated[Table, about("A log with one impression a row, or a report of counts")]
 Label = Annotated[
-    str, ColumnOf(), about("Column of clicks: 1/0, 1/-1, yes/no, true/false, 是/否, or counts")
+    str,
+    ColumnOf(like="^(is_?)?(clicks?|clk|clicked)$|^(是否)?点击[数量]?$ ^(label|y|target)$"),
+    about("Column of clicks: 1/0, 1/-1, yes/no, true/false, 是/否, or counts"),
 ]
 ImpressionId = Annotated[
     str | None, ColumnOf(), about("Column of impression ids, to drop repeats; found by its name")
@@ -129,7 +131,11 @@ def _check_test(params: Any) -> None:
 async def abtest(
     data: LogTable,
     label: Label,
-    arm: Annotated[str, ColumnOf(), about("Column that names each impression's arm or version")],
+    arm: Annotated[
+        str,
+        ColumnOf(like="^arm$|variant|policy|version|group|组"),
+        about("Column that names each impression's arm or version"),
+    ],
     control: Annotated[str | None, about("The arm to compare the others with")] = None,
     share: Annotated[
         Sequence[float], about("Planned traffic of each arm: the control, then by name")

@@ -223,7 +223,7 @@ def predicting(result: PredictionResult, histogram: dict[int, int], click_value:
 def _lift(arm: Arm) -> str:
     if arm.lift is None:
         return ""
-    return f"{arm.lift:+.1%} ({arm.lift_low:+.1%} to {arm.lift_high:+.1%})"
+    return f"{arm.lift:+z.1%} ({arm.lift_low:+z.1%} to {arm.lift_high:+z.1%})"
 
 
 def _p(value: float) -> str:

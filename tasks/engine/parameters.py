@@ -25,9 +25,13 @@ def about(description: str, **limits: Any) -> Any:
 
 @dataclass(frozen=True)
 class ColumnOf:
-    """For `Annotated`: the value names columns of that table parameter."""
+    """For `Annotated`: the value names columns of that table parameter.
+
+    `like` holds patterns of names, the likeliest first, by which the dashboard's form guesses.
+    """
 
     table: str = "data"
+    like: str = ""
 
 
 class Needs:
@@ -38,11 +42,20 @@ class Needs:
 
 
 QUEUE_NAME = r"^[A-Za-z0-9_-]{1,60}$"
+_NAME = r"^[^/\x00-\x1f]{1,100}$"
+_RULES = {
+    QUEUE_NAME: "Use up to 60 letters, digits, - and _.",
+    _NAME: "Use up to 100 characters, with no slash.",
+}
 GpuQueue = Annotated[str | None, about("Queue of the workers with a GPU", pattern=QUEUE_NAME)]
 Seed = Annotated[int, about("The same seed gives the same result", ge=0, lt=2**31)]
 Promote = Annotated[bool, about("Make the new model the champion, whatever it scores")]
 ModelVersion = Annotated[int | None, about("A model version; the champion by default", ge=1)]
-RecordId = Annotated[str | None, ColumnOf(), about("Column of ids; row numbers by default")]
+RecordId = Annotated[
+    str | None,
+    ColumnOf(like="^id$ ^(show|record|film|movie)_id$ ^编号$"),
+    about("Column of ids; row numbers by default"),
+]
 Ignore = Annotated[Sequence[str], ColumnOf(), about("A column to leave out")]
 
 
@@ -52,7 +65,7 @@ class JobOptions(BaseModel):
     name: str = Field(
         "default",
         description="Keeps results and models apart from those of other names",
-        pattern=r"^[^/\x00-\x1f]{1,100}$",
+        pattern=_NAME,
     )
     priority: int = Field(0, description="Higher goes first", ge=-1000, le=1000)
     queue: str = Field("default", description="The workers' queue", pattern=QUEUE_NAME)
@@ -119,6 +132,9 @@ def validated(model: type[M], values: Mapping[str, Any], kind: str) -> M:
             name = option(str(problem["loc"][0]))
             if problem["type"] == "missing":
                 problems.append(f"{kind} needs {name}.")
+            elif problem["type"] == "string_pattern_mismatch":
+                rule = _RULES.get(problem.get("ctx", {}).get("pattern", ""), "")
+                problems.append(f"{name} cannot be {str(problem['input'])[:60]!r}. {rule}".strip())
             else:
                 message = problem["msg"].removeprefix("Value error, ")
                 problems.append(f"{name} {str(problem['input'])[:60]!r}: {message}.")

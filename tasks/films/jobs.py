@@ -110,13 +110,25 @@ async def similar(
     data: Annotated[Table, about("The catalogue, a film to a row")],
     id: RecordId = None,
     text: Annotated[
-        str | None, ColumnOf(), about("Column of synopses; optional with --vectors")
+        str | None,
+        ColumnOf(like="synops|overview|简介|剧情|plot descri|summary|^text$"),
+        about("Column of synopses; optional with --vectors"),
     ] = None,
-    title: Annotated[str | None, ColumnOf(), about("Column of titles")] = None,
-    genre: Annotated[str | None, ColumnOf(), about("Column of genres, for blend")] = None,
-    director: Annotated[str | None, ColumnOf(), about("Column of directors, for blend")] = None,
+    title: Annotated[
+        str | None,
+        ColumnOf(like="^title$|片名|电影名 title|^name$|名称"),
+        about("Column of titles"),
+    ] = None,
+    genre: Annotated[
+        str | None, ColumnOf(like="genre|listed_in|类型"), about("Column of genres, for blend")
+    ] = None,
+    director: Annotated[
+        str | None, ColumnOf(like="director|导演"), about("Column of directors, for blend")
+    ] = None,
     cast: Annotated[
-        Sequence[str] | str | None, ColumnOf(), about("A column of actors, for blend")
+        Sequence[str] | str | None,
+        ColumnOf(like="cast|^actor|演员|主演"),
+        about("A column of actors, for blend"),
     ] = None,
     encoder: Annotated[
         Literal["auto", "seq2seq", "lstm"],

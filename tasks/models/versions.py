@@ -101,11 +101,15 @@ def challenger(family: str) -> tuple[int, float] | None:
     return (found.version, found.share) if found else None
 
 
-def needs_model(family: str) -> Callable[[Any], None]:
-    """A job's `check`: there is a model (`model_version`, if given), and `data` has its columns."""
+@dataclass(frozen=True)
+class NeedsModel:
+    family: str
 
-    def check(given: Any) -> None:
-        model = find_model(family, getattr(given, "model_version", None))
+    def __call__(self, given: Any) -> None:
+        model = find_model(self.family, getattr(given, "model_version", None))
         require_columns(as_learnt(given.data, model), model.columns)
 
-    return check
+
+def needs_model(family: str) -> Callable[[Any], None]:
+    """A job's `check`: there is a model (`model_version`, if given), and `data` has its columns."""
+    return NeedsModel(family)

@@ -1,50 +1,85 @@
-// Sends forms and buttons to the API, and keeps the part marked data-live up to date.
+// Sends buttons to the API, and keeps the part marked data-live up to date.
 "use strict";
 
-async function post(button, url, body) {
-  const problem = document.getElementById("problem");
-  problem.hidden = button.disabled = true;
-  try {
-    const response = await fetch(url, { method: button.dataset.method ?? "POST", body });
-    const answer = response.status === 204 ? {} : await response.json();
-    if (response.ok) return answer;
-    problem.textContent = answer.error;
-  } catch {
-    problem.textContent = "The server did not answer, or the upload was too large.";
-  }
-  problem.hidden = button.disabled = false;
+const LOGGED_OUT = "Your login has ended. Log in again in another tab, or reload this page.";
+
+// Gives the answer, or throws an Error whose message is for people.
+async function ask(url, body, method = "POST") {
+  const response = await fetch(url, { method, body }).catch(() => {
+    throw new Error("The server did not answer, or the upload was too large.");
+  });
+  if (response.status === 401) throw new Error(LOGGED_OUT);
+  const answer = response.status === 204 ? {} : await response.json();
+  if (!response.ok) throw new Error(answer.error);
+  return answer;
+}
+
+function say(text) {
+  Object.assign(document.getElementById("problem"), { textContent: text, hidden: !text });
 }
 
 document.addEventListener("click", async ({ target }) => {
-  const { post: url, ask, then } = target.dataset;
-  const answer = url && (!ask || confirm(ask)) && (await post(target, url));
-  if (answer && then) location.assign(then === "job" ? `/jobs/${answer.id}` : "/");
-  else if (answer) location.reload();
+  const { post: url, method, ask: question, then } = target.dataset;
+  if (!url || (question && !confirm(question))) return;
+  target.disabled = true;
+  try {
+    const answer = await ask(url, undefined, method);
+    if (then) location.assign(then === "job" ? `/jobs/${answer.id}` : "/");
+    else location.reload();
+  } catch (error) {
+    say(error.message);
+  }
+  target.disabled = false;
 });
 
-document.getElementById("submission")?.addEventListener("submit", async (event) => {
-  if (event.submitter?.hasAttribute("formaction")) return;
-  event.preventDefault();
-  const job = await post(event.submitter, "/api/jobs", new FormData(event.target));
-  if (job) location.assign(`/jobs/${job.id}`);
+document.addEventListener("submit", ({ target }) => {
+  const { day, minutes_west: west } = target.elements;
+  if (west && day.value) west.value = new Date(`${day.value}T00:00`).getTimezoneOffset();
 });
 
 // A page that Back restores from memory may be stale, or from before logging out.
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
-async function refresh(last) {
-  const live = document.querySelector("[data-live]");
-  if (!live) return;
-  const response = document.hidden ? null : await fetch(location.href).catch(() => null);
-  const text = response?.ok ? await response.text() : last;
-  if (text !== last) {
-    const fresh = new DOMParser().parseFromString(text, "text/html").querySelector("[data-live]");
-    if (!fresh) return location.reload();
-    live.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
-    live.replaceWith(fresh);
-    document.dispatchEvent(new Event("refreshed"));
+// Changes only what differs, so that what is open, ticked, selected or scrolled stays so.
+function update(old, fresh) {
+  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id || old.className?.split(" ")[0] !== fresh.className?.split(" ")[0]) {
+    return old.replaceWith(fresh);
   }
-  setTimeout(refresh, 1500, text);
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.matches(".chart, .lookup")) return update(old.querySelector("script"), fresh.querySelector("script"));
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    if (name === "open" || name === "data-label" || old.getAttribute(name) === fresh.getAttribute(name)) continue;
+    fresh.hasAttribute(name) ? old.setAttribute(name, fresh.getAttribute(name)) : old.removeAttribute(name);
+  }
+  const wanted = [...fresh.childNodes];
+  wanted.forEach((child, at) => {
+    const place = old.childNodes[at];
+    const own = child.id ? [...old.children].find((one) => one.id === child.id) : place?.id ? null : place;
+    if (!own || own !== place) old.insertBefore(own ?? child, place ?? null);
+    if (own) update(own, child);
+  });
+  while (old.childNodes.length > wanted.length) old.lastChild.remove();
 }
 
-setTimeout(refresh, 1000);
+async function refresh(last, trouble) {
+  const live = document.querySelector("[data-live]");
+  if (!live) return;
+  const response = document.hidden ? undefined : await fetch(location.href).catch(() => null);
+  const lost = response === null || response?.status >= 500;
+  const now = lost ? "The connection is lost. Trying again…" : response?.status === 401 ? LOGGED_OUT : "";
+  if (now !== trouble) say(now);
+  const text = response?.ok ? await response.text() : last;
+  if (text !== last) {
+    const fresh = new DOMParser().parseFromString(text, "text/html").querySelector("[data-live], [data-ended]");
+    showTimes(fresh);
+    update(live, fresh);
+    showAll();
+  }
+  setTimeout(refresh, 1500, text, now);
+}
+
+setTimeout(refresh, 1000, "", "");
+if (document.getElementById("swagger")) SwaggerUIBundle({ url: "/openapi.json", dom_id: "#swagger", validatorUrl: null });
