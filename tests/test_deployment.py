@@ -137,6 +137,6 @@ def test_three_hosts_share_only_redis_postgresql_and_s3_and_survive_a_cut(
 
 def test_a_read_only_install_keeps_compiled_code_in_the_home(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.setattr(os, "access", lambda _, mode: mode != os.W_OK)
     Client(home=tmp_path)
     assert os.environ["NUMBA_CACHE_DIR"] == str(tmp_path / "numba")

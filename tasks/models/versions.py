@@ -67,7 +67,7 @@ class ModelUsed:
         if self.records_warned:
             said.append(
                 f"The answer is doubtful for {counted(self.records_warned, 'record')}, and the "
-                "column `warning` says why."
+                "column 'warning' says why."
             )
         return said
 

@@ -124,7 +124,7 @@ def test_new_films_are_matched_and_served_from_the_last_catalogue(client, films)
     good, *others = served(client, new.to_dict("records"))
     assert good == rows[[*good[0]]].to_dict("records")
     assert [one[0]["reason"] for one in others] == reasons
-    assert served(client, [{"text": None, "genre": None}])[0][0]["score"] is None
+    assert served(client, [{"text": None, "genre": "War"}])[0][0]["score"] is None
     with pytest.raises(DataError, match="no column 'genre'"):
         client.submit("films.match", data=new.drop(columns="genre"))
     with pytest.raises(JobFailed, match="No film can be matched"):

@@ -89,6 +89,7 @@ async function look(holder) {
     holder.replaceChildren();
     return complain(found.message, fieldOf(name));
   }
+  complaint.hidden = true;
   preview(holder, found);
   form.querySelectorAll(`[data-columns-of="${name}"]`).forEach((picker) => offer(picker, found.columns));
 }
@@ -99,7 +100,6 @@ function nameModel() {
 }
 
 form.addEventListener("change", ({ target }) => {
-  complaint.hidden = true;
   if (target.matches("[data-models]")) nameModel();
   const holders = [...form.querySelectorAll("[data-preview]")];
   holders.filter((one) => READING.includes(target.name) || one.dataset.preview === target.name).forEach(look);

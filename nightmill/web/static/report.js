@@ -17,7 +17,8 @@ function showChart(holder) {
     const { data, layout } = figures[picker ? picker.selectedIndex : 0];
     // Without dragging, a finger on a chart scrolls the page.
     if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
-    Plotly.react(holder, data, layout, { displayModeBar: false, responsive: true });
+    holder.style.height = `${layout.height}px`;
+    Plotly.react(holder, data, { ...layout, autosize: true }, { displayModeBar: false, responsive: true });
     if (picker) picker.nextElementSibling.textContent = picker.selectedOptions[0].dataset.note;
   };
   if (picker) picker.onchange = draw;
