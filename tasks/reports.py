@@ -83,7 +83,10 @@ def stored_report(report: Report) -> dict[str, Any]:
 def number(cell: Any) -> str:
     """Four significant digits, but every digit before the point, and the cents of money."""
     if isinstance(cell, float) and math.isfinite(cell):
-        if abs(cell) >= 100 and cell % 1 and abs(cell - round(cell, 2)) < 1e-6:
+        has_cents = (
+            abs(cell) >= 100 and abs(cell - round(cell, 2)) < 1e-6 and round(cell, 1) != cell
+        )
+        if has_cents or (1000 <= abs(cell) < 1e6 and cell % 1):
             return f"{cell:,.2f}"
         return f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:z.4g}"
     if isinstance(cell, int) and abs(cell) >= 10_000:

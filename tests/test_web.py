@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from nightmill import number
 from nightmill.demo import family_jobs
 from nightmill.tasks.cars import demo
 from support import Mill, free_port, is_listening, until
@@ -191,3 +192,8 @@ def test_a_login_returns_only_to_a_page_of_ours(site):
         }.items():
             answer = browser.post("/login", data={"token": "open-sesame", "then": then})
             assert answer.headers["location"] == goes
+
+
+def test_money_keeps_its_cents_and_zero_has_no_sign():
+    shown = map(number, [18403.13, 2e6 + 0.05, 123.45, 155.8, 0.012345, -0.0, 3e7 + 0.333, 5000.0])
+    assert " ".join(shown) == "18,403.13 2,000,000.05 123.45 155.8 0.01235 0 30,000,000 5,000"

@@ -55,5 +55,9 @@ def sections(handles: Sequence[Handle]) -> list[dict[str, Any]]:
             scores,
             "Each is on its own run's rows. If the inputs differ, so do those.",
         ),
-        *({"kind": "Chart"} | asdict(Chart(name, lines)) for name, lines in curves.items()),
+        *(
+            {"kind": "Chart"}
+            | asdict(Chart(name, lines, note=" and ".join(one.name for one in lines)))
+            for name, lines in curves.items()
+        ),
     ]

@@ -12,7 +12,7 @@ from nightmill.tasks.engine import parameters
 from nightmill.tasks.engine.flow import AnyJob
 from nightmill.tasks.models.versions import NeedsModel
 
-_MAIN = ("id", "method", "model", "budget", "book_price")
+_MAIN = ("id", "method", "model", "budget", "book_price")  # shown at once, unless they are tuning
 
 
 @dataclass
@@ -42,7 +42,8 @@ def controls(job: AnyJob, given: dict[str, Any]) -> list[Control]:
         column_of, required = next(marks, None), about.is_required()
         kind, choices = ("file", []) if name in files else _kind(about, column_of)
         kind = "model" if name == "model_version" and family_used(job) else kind
-        is_main = required or kind == "model" or name in _MAIN or bool(column_of and column_of.like)
+        is_main = required or kind == "model" or bool(column_of and column_of.like)
+        is_main |= name in _MAIN and about.default != 0
         default = None if required else about.default
         control = Control(
             name, kind, about.description or "", required, name in own and is_main, default

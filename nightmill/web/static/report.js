@@ -18,7 +18,7 @@ function showChart(holder) {
     // Without dragging, a finger on a chart scrolls the page.
     if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
     holder.style.height = `${layout.height}px`;
-    Plotly.react(holder, data, { ...layout, autosize: true }, { displayModeBar: false, responsive: true });
+    Plotly.newPlot(holder, data, { ...layout, autosize: true }, { displayModeBar: false, responsive: true });
     if (picker) picker.nextElementSibling.textContent = picker.selectedOptions[0].dataset.note;
   };
   if (picker) picker.onchange = draw;
