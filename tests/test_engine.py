@@ -1,5 +1,6 @@
 """Flows and the ledger, through the real engine with no broker, on both databases."""
 
+import cProfile
 import math
 import sqlite3
 from dataclasses import dataclass
@@ -247,3 +248,8 @@ def test_the_database_refuses_a_finished_job_with_no_finish_time(any_client):
     any_client.submit("mine.total")
     with pytest.raises(IntegrityError):
         sql(any_client, "UPDATE jobs SET state = 'succeeded'")
+
+
+def test_an_inline_job_can_be_profiled(client):
+    with cProfile.Profile():
+        assert client.submit("mine.total").wait().result == {"total": 285}

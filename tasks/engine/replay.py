@@ -184,11 +184,13 @@ class Replay:
         self._twin = self._twin or _Run(self._start())
         with warnings.catch_warnings(record=True) as warned, redirect_stdout(io.StringIO()):
             warnings.filterwarnings("always", "coroutine .* was never awaited")
-            sys.setprofile(profiler or self._watch_for_clocks)  # a profiler keeps its hook
+            if not profiler:  # which keeps its hook, since cProfile's cannot be put back
+                sys.setprofile(self._watch_for_clocks)
             try:
                 again = self._twin.advance(finished)
             finally:
-                sys.setprofile(profiler)
+                if not profiler:
+                    sys.setprofile(None)
         for warning in warned:
             if (words := str(warning.message)).endswith("was never awaited"):
                 what = f"The sub-flow {words.split()[1]}"
