@@ -90,7 +90,8 @@ def _into_one_unit(
         sheet.refuse_any(np.array([unit == "" for unit in written])[codes], name, problem)
     spelt = next((one.unit for one in typed if one and units.usual(one.unit) == into), into)
     converted = f", converted from {', '.join(others)}" if others else ""
-    sheet.reading.columns[name] = f"number in {spelt}{converted}"
+    named = ", ".join(sorted({spelt, *counts.keys() - {into, *others}})[:3])  # of unlike things
+    sheet.reading.columns[name] = f"number in {named}{converted}"
     return np.array(factors, float)[codes] if others else 1.0
 
 
