@@ -14,10 +14,10 @@ from nightmill.storage.reading.source import Role as Role
 
 _SAMPLE = 2000
 _MOSTLY = 0.9  # a column keeps its role with this share of such cells; the others are typos
-# "id" is a word of its own, or follows the name of a thing: userId and userid, but not grid.
+# "id" is a word of its own, or follows the name of a thing: userId and CID, but not grid or bid.
 _THINGS = (
     "user|car|item|ad|app|info|listing|record|row|order|customer|member|device|session|film|"
-    "movie|book|product|event|log|site|shop|store|patron|reader|u|uu|gu"
+    "movie|book|product|event|log|site|shop|store|patron|reader|uu|gu|[cdfgop-v]"
 )
 _CODE_NAME = re.compile(
     rf"(.*[^a-z])?({_THINGS})?id|id[\W_].*|(.*[^a-z])?(code|barcode|postcode|zipcode|isbn|zip|vin|phone)|no\.?|#|index|unnamed.*"

@@ -161,12 +161,13 @@ def test_codes_are_categories_and_titles_are_text(read):
             {
                 "brand": rng.integers(0, 40, 300),
                 "regionCode": rng.integers(1000, 1100, 300),
-                "power": rng.integers(50, 300, 300),
+                "CID": rng.integers(10**7, 10**8, 300),
+                "bid": rng.integers(50, 300, 300),
                 "title": [" ".join(rng.choice(words, 5)) for _ in range(300)],
             }
         )
     )
-    assert list(map(found.role, found.columns)) == ["category", "category", "number", "text"]
+    assert list(map(found.role, found.columns)) == ["category", "category", "id", "number", "text"]
 
 
 def cells_from(client, url, query):
