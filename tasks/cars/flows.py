@@ -3,16 +3,30 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
-from nightmill import Artifact, DataError, NewModel, Outcome, Table, gather, predict_table, progress
-from nightmill.tasks.cars import reports, steps
+from nightmill import (
+    Artifact,
+    DataError,
+    NewModel,
+    Outcome,
+    Rows,
+    Table,
+    gather,
+    predict_table,
+    progress,
+    restored,
+)
+from nightmill.tasks.cars import reports, steps, stock
 from nightmill.tasks.cars.records import (
+    MEMBERS,
     SETTINGS,
-    Assessment,
     CarModel,
     Dataset,
+    Errors,
     Listings,
+    Member,
     Method,
     MethodScores,
+    NewestScores,
     Regressor,
     RegressorKind,
     Trained,
@@ -28,6 +42,9 @@ _GENERATIONS_BETWEEN_MIGRATIONS = 25
 _KERNEL_ROWS = 15_000  # its time is cubic, and its matrix then takes 0.9 GB
 _TRIALS_PER_GENERATION = 6
 _ROWS_TO_COMPARE = 20_000
+_EXPLAINED_PER_CHUNK = 500
+_CHUNKS_IN_LOOKUP = 10
+MAX_EXPLAINED = 100_000
 _SHOWN_BESIDE: dict[str, list[Method]] = {
     "auto": list(get_args(Method)),
     "linear": [],
@@ -55,22 +72,23 @@ async def train(
     compared = [one for one in _SHOWN_BESIDE[method] if one not in obstacles]
     compared += [] if method == "auto" else [method]
 
-    async def try_out(one: Method) -> tuple[Trained, Assessment]:
+    async def try_out(one: Method) -> tuple[Trained, Errors]:
         trained = await trainer.trial(one)
         return trained, await steps.assess(listings.trial, trained.valuation)
 
     progress(None, "comparing methods")
     tried = dict(zip(compared, await gather(map(try_out, compared)), strict=True))
     table = {
-        one: MethodScores(**vars(a.errors), iterations=t.iterations, stopped=t.stop)
-        for one, (t, a) in tried.items()
+        one: MethodScores(**vars(errors), iterations=t.iterations, stopped=t.stop)
+        for one, (t, errors) in tried.items()
     }
     kept = min(table, key=lambda one: table[one].mape) if method == "auto" else method
     progress(0.65, f"training {kept} on every row")
-    trained, assessment = tried[kept]
-    studying = steps.study(listings, trained.valuation, assessment.prices, settings.seed)
-    both: list[Any] = [studying, trainer.final(kept, trained)]
-    study, valuation = await gather(both)
+    trained, errors = tried[kept]
+    final = listings.final if kept == "ensemble" else listings.trial
+    studying = steps.study(listings, trained.valuation, final, settings.seed)
+    work: list[Any] = [trainer.final(kept, trained), trainer.on_newest(kept, trained), studying]
+    valuation, newest, study = await gather(work)
 
     has_gain = "ga-bp" in table and table["bp"].mse
     result = TrainingResult(
@@ -79,13 +97,25 @@ async def train(
         listings.held_out,
         table,
         obstacles,
-        dict(study.influence),
+        study.catalogue.influence,
         listings.derived,
         trained.settings,
         ga_bp_gain=100 * (1 - table["ga-bp"].mse / table["bp"].mse) if has_gain else None,
+        blend={"masked " * one.is_masked + one.kind: one.weight for one in valuation.members},
+        placeholder_prices=listings.placeholders,
+        newest=newest,
     )
-    payload = CarModel(valuation, study.interval, listings.roles, listings.identity, study.seen)
-    metrics = {"method": kept, "mape": table[kept].mape} | vars(assessment.errors)
+    payload = CarModel(
+        valuation,
+        study.interval,
+        listings.roles,
+        listings.identity,
+        study.seen,
+        errors.mape,
+        study.catalogue,
+        listings.makes,
+    )
+    metrics = {"method": kept, "mape": errors.mape} | vars(errors)
     columns = [name for name, _ in listings.roles]
     return Outcome(
         result,
@@ -95,16 +125,50 @@ async def train(
     )
 
 
-async def predict(data: Table, id_column: str | None, version: int | None) -> Outcome:
+async def predict(
+    data: Table, id_column: str | None, version: int | None, explain: bool
+) -> Outcome:
     found = await predict_table("cars", data, id_column, version)
-    stock = await steps.summarise_prices(found.parts, found.model.version)
-    return found.outcome("car_prices", stock.result, reports.prices(stock), built_in=True)
+    summary = await stock.summarise_prices(found.model, found.inputs, found.parts)
+    report = reports.prices(summary)
+    outcome = found.outcome("car_prices", summary.result, report, built_in=True)
+    if not explain:
+        return outcome
+    model = restored(CarModel, found.model.payload)
+    if not model.catalogue:
+        raise DataError(
+            f"Model {found.model.version} kept no listings to compare with. For --explain, "
+            "run cars.train again with --promote."
+        )
+    if summary.result.cars > MAX_EXPLAINED:
+        raise DataError(f"--explain takes up to {MAX_EXPLAINED:,} cars. Select some with --where.")
+    progress(None, "explaining")
+    chunks = await gather(
+        stock.explain(
+            model, model.catalogue, given, priced, at, min(at + _EXPLAINED_PER_CHUNK, given.rows)
+        )
+        for given, priced in zip(found.inputs, found.parts, strict=True)
+        for at in range(0, given.rows, _EXPLAINED_PER_CHUNK)
+    )
+    entries = await stock.join_entries([one.entries for one in chunks[:_CHUNKS_IN_LOOKUP]])
+    shown = _EXPLAINED_PER_CHUNK * _CHUNKS_IN_LOOKUP if len(chunks) > _CHUNKS_IN_LOOKUP else None
+    tables = {
+        "car_comparables": Rows([one.comparables for one in chunks], built_in=True),
+        "car_reasons": Rows([one.reasons for one in chunks], built_in=True),
+    }
+    return replace(
+        outcome,
+        result=replace(summary.result, typical_price=chunks[0].typical_price),
+        tables={**outcome.tables, **tables},
+        report=reports.explained(report, chunks[0], entries, shown),
+    )
 
 
 @dataclass(frozen=True)
 class Trainer:
     listings: Listings
     settings: TrainingSettings
+    prefix: str = ""  # of its curves' names
 
     @property
     def _sizes(self) -> list[int]:
@@ -138,19 +202,37 @@ class Trainer:
             fittest, curve = await self._evolve_weights()
             return replace(await self._propagate(dataset, fittest, method), evolution=curve)
         settings, curve = await self._evolve_settings()
-        valuation = await self._ensemble(dataset, settings)
+        valuation = await steps.learn_blend(dataset, await self._ensemble(dataset, settings))
         return Trained(valuation, evolution=curve, settings=settings)
 
     async def final(self, method: Method, trained: Trained) -> Valuation:
         """Trains the kept method again, on every row."""
         if method == "ensemble":
             dataset = replace(self.listings.final, part="all")
-            return await self._ensemble(dataset, trained.settings)
+            return await self._ensemble(dataset, trained.settings, trained.valuation)
         dataset = replace(self.listings.trial, part="all", stride=1)
         if method == "linear":
             return self._classic("linear", await steps.fit_linear(dataset))
         start = trained.valuation.members[0].arrays
         return (await self._propagate(dataset, start, f"final {method}")).valuation
+
+    async def on_newest(self, method: Method, trained: Trained) -> NewestScores | None:
+        """Trains the kept method again, on the older listings, and tries it on the newest."""
+        if not (timeline := self.listings.timeline):
+            return None
+        dataset = replace(timeline.dataset, stride=self.listings.trial.stride)
+        if method == "ensemble":
+            valuation = await self._ensemble(dataset, trained.settings, trained.valuation)
+        else:
+            older = replace(self.listings, trial=dataset, inputs=timeline.inputs)
+            trainer = Trainer(older, self.settings, "older ")
+            if trainer.obstacle(method):
+                return None
+            valuation = (await trainer.trial(method)).valuation
+        errors = vars(await steps.assess(dataset, valuation))
+        return NewestScores(
+            **errors, column=timeline.column, since=timeline.since, rows=timeline.rows
+        )
 
     def _classic(self, kind: RegressorKind, arrays: Artifact) -> Valuation:
         listings = self.listings
@@ -167,7 +249,14 @@ class Trainer:
         while True:
             until = min(len(curve) + int(_WORK_PER_CHUNK / work) + 1, given.iterations)
             fitting = await steps.propagate(
-                dataset, self._sizes, start, bool(curve), until, given.goal, given.rate, series
+                dataset,
+                self._sizes,
+                start,
+                bool(curve),
+                until,
+                given.goal,
+                given.rate,
+                self.prefix + series,
             )
             start, curve = fitting.state, curve + fitting.curve
             if fitting.stop or until == given.iterations:
@@ -202,21 +291,19 @@ class Trainer:
             if curve[-1] <= given.goal or has_stalled or len(curve) >= given.generations:
                 return min(islands, key=lambda island: island.curve[-1]).genomes, curve
 
-    async def _ensemble(self, dataset: Dataset, settings: dict[str, float]) -> Valuation:
-        plan: list[tuple[RegressorKind, float]] = [
-            ("trees", 1),
-            ("embedding", 0.5),
-            ("embedding", 0.5),
+    async def _ensemble(
+        self, dataset: Dataset, settings: dict[str, float], like: Valuation | None = None
+    ) -> Valuation:
+        """Fits the members of `like`, with their weights; or else every member."""
+        plan = [
+            one for one in MEMBERS if one.kind != "kernel" or self.listings.rows <= _KERNEL_ROWS
         ]
-        if self.listings.rows <= _KERNEL_ROWS:
-            plan.insert(0, ("kernel", 2))  # the slowest goes first
-        fitted = await gather(
-            steps.fit_member(dataset, kind, settings, self.settings.seed + at)
-            for at, (kind, _) in enumerate(plan)
+        if like:
+            plan = [Member(one.kind, one.weight, one.is_masked, one.needs) for one in like.members]
+        members = await gather(
+            steps.fit_member(dataset, member, settings, self.settings.seed + at)
+            for at, member in enumerate(plan)
         )
-        members = [
-            Regressor(kind, one, weight) for (kind, weight), one in zip(plan, fitted, strict=True)
-        ]
         return Valuation(dataset.encoder, dataset.scales, members)
 
     async def _evolve_settings(self) -> tuple[dict[str, float], list[float]]:
@@ -228,7 +315,7 @@ class Trainer:
 
         async def attempt(settings: dict[str, float]) -> tuple[dict[str, float], float]:
             valuation = await self._ensemble(dataset, settings)
-            return settings, (await steps.assess(dataset, valuation)).errors.mape
+            return settings, (await steps.assess(dataset, valuation)).mape
 
         tried, curve = [], []
         while True:

@@ -60,11 +60,12 @@ async def predict(
     data: Annotated[Table, about("Cars to value, with the columns that the model learnt from")],
     id: RecordId = None,
     model_version: ModelVersion = None,
+    explain: Annotated[bool, about("Give each car comparable listings, and reasons")] = False,
 ) -> Outcome:
     """Value cars, each with a 90% interval."""
     from nightmill.tasks.cars import flows
 
-    return await flows.predict(data, id, model_version)
+    return await flows.predict(data, id, model_version, explain)
 
 
 @scorer("cars")

@@ -6,7 +6,9 @@ from typing import Literal
 from nightmill import Artifact, Contest, Model, Reading
 
 Method = Literal["linear", "bp", "ga-bp", "ensemble"]
-RegressorKind = Literal["linear", "network", "trees", "embedding", "kernel"]
+RegressorKind = Literal[
+    "linear", "network", "trees", "embedding", "kernel", "boosted", "extra_trees"
+]
 
 # name: (default, least, most). The genetic algorithm searches between the two, by ratios.
 SETTINGS = {
@@ -55,6 +57,30 @@ class Regressor:
     kind: RegressorKind
     arrays: Artifact
     weight: float = 1.0
+    is_masked: bool = False  # it also learnt from copies of the rows with cells blanked
+    needs: list[str] = field(default_factory=list)  # it has no say where one of these is blank
+
+
+@dataclass(frozen=True)
+class Member:
+    """A regressor of the ensemble that is yet to be fitted."""
+
+    kind: RegressorKind
+    weight: float
+    is_masked: bool = False
+    needs: list[str] = field(default_factory=list)
+
+
+# The slowest goes first. The weights are where learning the blend starts: about the mean of those
+# learnt on the training rows of five markets' files. A random forest earned none on any.
+MEMBERS = [
+    Member("kernel", 0.24),
+    Member("trees", 0.2),
+    Member("boosted", 0.22),
+    Member("extra_trees", 0.16, is_masked=True),
+    Member("embedding", 0.1),
+    Member("embedding", 0.08, is_masked=True),
+]
 
 
 @dataclass(frozen=True)
@@ -77,12 +103,50 @@ class Trained:
 
 
 @dataclass(frozen=True)
+class Catalogue:
+    """The listings among which a car's comparables are found."""
+
+    cells: Artifact
+    arrays: Artifact  # the same rows encoded, and their prices
+    influence: dict[str, float]  # the greatest first
+
+
+@dataclass(frozen=True)
+class Makes:
+    column: str
+    is_name: bool  # whose first word is the make
+    known: list[str]
+    error: float  # in log price, that nine in ten cars of another make stay within
+
+
+@dataclass(frozen=True)
 class CarModel:
     valuation: Valuation
     interval: dict[str, list[float]]
     roles: list[tuple[str, str]]
     identity: list[tuple[str, str]]  # the columns that tell one car from another
     seen: Artifact  # the cars that it learnt, and its prices for those that it first held out
+    mape: float | None = None  # on the held-out rows
+    catalogue: Catalogue | None = None
+    makes: Makes | None = None
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    file: str
+    row: int
+    price: float
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The listings again, with the newest held out."""
+
+    dataset: Dataset
+    column: str
+    since: str  # the date of the first of the newest, as it was typed
+    rows: int
+    inputs: int  # of the classic network
 
 
 @dataclass(frozen=True)
@@ -98,6 +162,10 @@ class Listings:
     rival: Model | None
     rival_prices: Artifact | None
     reading: Reading
+    placeholders: list[Placeholder]
+    timeline: Timeline | None
+    makes: Makes | None
+    cells: Artifact  # of the rows that go into the catalogue
 
 
 @dataclass(frozen=True)
@@ -126,19 +194,11 @@ class Errors:
 
 
 @dataclass(frozen=True)
-class Assessment:
-    """How one method did on the held-out rows."""
-
-    errors: Errors
-    prices: Artifact
-
-
-@dataclass(frozen=True)
 class Study:
     """The kept method, looked at closely."""
 
     interval: dict[str, list[float]]
-    influence: list[tuple[str, float]]
+    catalogue: Catalogue
     sample: list[tuple[float, float]]  # actual, predicted
     seen: Artifact
     contest: Contest | None
@@ -148,6 +208,15 @@ class Study:
 class MethodScores(Errors):
     iterations: int | None
     stopped: str | None
+
+
+@dataclass(frozen=True)
+class NewestScores(Errors):
+    """Of a model of the older listings."""
+
+    column: str
+    since: str
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -161,6 +230,18 @@ class TrainingResult:
     derived_from_price: list[str]
     settings: dict[str, float]
     ga_bp_gain: float | None
+    blend: dict[str, float]
+    placeholder_prices: list[Placeholder]
+    newest: NewestScores | None
+
+
+@dataclass(frozen=True)
+class Bargain:
+    record_id: str
+    description: str
+    asking: float
+    price: float
+    low: float
 
 
 @dataclass(frozen=True)
@@ -169,6 +250,21 @@ class StockResult:
     median_price: float
     total_value: float
     model_version: int
+    deals: dict[str, int]
+    bargains: list[Bargain]
+    new_cars_with_prices: int  # those that the model did not learn from
+    mape: float | None  # on those
+    training_mape: float | None
+    typical_price: float | None = None  # where the effects of `--explain` start
+
+
+@dataclass(frozen=True)
+class Explained:
+    comparables: Artifact
+    reasons: Artifact
+    entries: Artifact  # of the report's look-up
+    typical: str
+    typical_price: float
 
 
 @dataclass(frozen=True)

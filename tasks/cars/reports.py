@@ -1,7 +1,11 @@
 """The pages of the car jobs."""
 
-from nightmill import Chart, Grid, Report, Series, counted, number
-from nightmill.tasks.cars.records import Method, Stock, Study, Trained, TrainingResult
+from dataclasses import replace
+
+from nightmill import Artifact, Chart, Grid, Lookup, Report, Series, counted, number
+from nightmill.tasks.cars.records import Explained, Method, Stock, Study, Trained, TrainingResult
+
+_FAILED = 100  # mean % error; which of two such networks is the better means nothing
 
 
 def training(result: TrainingResult, trained: dict[Method, Trained], study: Study) -> Report:
@@ -10,9 +14,18 @@ def training(result: TrainingResult, trained: dict[Method, Trained], study: Stud
         f"On {result.held_out_rows:,} listings it had not seen, the {kept} model was off by "
         f"{methods[kept].mape:.1f}% on average, and by under {methods[kept].median_ape:.1f}% "
         "for half of them.",
-        f"The price depends most on {', '.join(name for name, _ in study.influence[:3])}.",
+        f"The price depends most on {', '.join(list(result.influence)[:3])}.",
     ]
-    if (gain := result.ga_bp_gain) is not None:
+    if newest := result.newest:
+        answer.insert(
+            1,
+            f"On the {newest.rows:,} newest listings ({newest.column} from {newest.since}), a "
+            f"model of the older ones was off by {newest.mape:.1f}%. Expect that in use.",
+        )
+    if false := result.placeholder_prices:
+        examples = ", ".join(list(dict.fromkeys(f"{one.price:.15g}" for one in false))[:3])
+        answer.append(f"Placeholder prices, such as {examples}, were left out and are listed.")
+    if (gain := result.ga_bp_gain) is not None and methods["ga-bp"].mape < _FAILED:
         word = "lower" if gain >= 0 else "higher"
         answer.append(f"GA-BP's squared error was {abs(gain):.1f}% {word} than plain BP's.")
     answer += [f"{method} was left out: {why}." for method, why in result.left_out.items()]
@@ -38,14 +51,21 @@ def training(result: TrainingResult, trained: dict[Method, Trained], study: Stud
         log_x=True,
         log_y=True,
     )
-    names, moves = zip(*study.influence[:15], strict=True)
+    names, moves = zip(*list(result.influence.items())[:15], strict=True)
     influence = Chart(
         "What moves the price",
         [Series("influence", names, moves, "bars")],
         y_label="% change in price when the column is shuffled",
         horizontal=True,
     )
-    return Report(answer, [comparison, scatter, influence, *_curves(trained)])
+    shares = [[member, 100 * weight] for member, weight in result.blend.items()]
+    rows = [[one.file, str(one.row), f"{one.price:.15g}"] for one in false]
+    grids = [
+        Grid("Placeholder prices that were left out", ["file", "row", "price"], rows),
+        Grid("The ensemble's blend", ["member", "weight %"], shares * (kept == "ensemble")),
+    ]
+    filled = [grid for grid in grids if grid.rows]
+    return Report(answer, [comparison, scatter, influence, *filled, *_curves(trained)])
 
 
 def _curves(trained: dict[Method, Trained]) -> list[Chart]:
@@ -75,4 +95,32 @@ def prices(stock: Stock) -> Report:
     ]
     first = Grid("The first cars", ["record", "price", "low", "high"], stock.first)
     spread = Chart("Cars by price", [Series("cars", middles, counts, "bars")], "price", "cars")
-    return Report(answer, [first, spread])
+    if deals := result.deals:
+        under, fair, over = (deals.get(deal, 0) for deal in ("under", "fair", "over"))
+        answer.append(f"{under:,} ask under that range, {fair:,} within it and {over:,} over.")
+    if result.mape is not None:
+        then = result.training_mape
+        answer.append(
+            f"On {counted(result.new_cars_with_prices, 'priced car')} that it had not seen, it is "
+            f"off by {result.mape:.1f}% on average"
+            + ("." if then is None else f", against {then:.1f}% in training.")
+        )
+    elif deals:
+        answer.append("It learnt from all of those cars, so they cannot show its error today.")
+    bargains = Grid(
+        "The best bargains",
+        ["record", "car", "asking", "price", "low"],
+        [list(vars(one).values()) for one in result.bargains],
+        "Those whose asking price is furthest under their low, among cars without a warning.",
+    )
+    return Report(answer, [*[bargains] * bool(bargains.rows), first, spread])
+
+
+def explained(report: Report, first: Explained, entries: Artifact, shown: int | None) -> Report:
+    note = (
+        f"What an input adds or takes is measured from a typical listing: {first.typical}, "
+        f"which is valued at {number(first.typical_price)}."
+    )
+    partly = f" These are the first {shown:,} cars." if shown else ""
+    lookup = Lookup("Why each car has its price", ["", "what", "amount"], entries, note + partly)
+    return replace(report, sections=[lookup, *report.sections])

@@ -4,10 +4,15 @@ import importlib
 from types import ModuleType
 
 import numpy as np
+import pyarrow as pa
 
-from nightmill import DataError, Model, Scores, Sheet, artifacts, restored
-from nightmill.tasks.cars.maths import classic
-from nightmill.tasks.cars.maths.design import Arrays, Design
+from nightmill import DataError, Model, Scores, Sheet, artifacts, log, restored
+from nightmill.tasks.cars.inputs import makes
+from nightmill.tasks.cars.inputs.placeholders import is_placeholder
+from nightmill.tasks.cars.maths import blending, classic
+from nightmill.tasks.cars.maths.columns import Columns
+from nightmill.tasks.cars.maths.design import Arrays, Design, marks_of
+from nightmill.tasks.cars.maths.intervals import Estimates, bounds
 from nightmill.tasks.cars.records import CarModel, RegressorKind, Valuation
 from nightmill.tasks.learning.features import Encoded, Encoder
 from nightmill.tasks.learning.network import Floats, Network
@@ -16,10 +21,11 @@ _ROWS_AT_ONCE = 10_000
 # A price that is too high costs more percent than one as far too low, so the least percentage
 # error lies a little under the middle of a log-price forecast.
 _UNDER_THE_MIDDLE = 0.99
+_LEAST_DISAGREEMENT = 0.02  # in log price; members agree more closely than this only by chance
 
 
 def regressor(kind: RegressorKind) -> ModuleType:
-    """The module with its `fit` and `predictor`. It loads late, since one needs LightGBM."""
+    """The module with its `fit` and `predictor`. It loads late, since some need LightGBM."""
     return importlib.import_module(f"nightmill.tasks.cars.maths.{kind}")
 
 
@@ -27,7 +33,9 @@ class Valuer:
     def __init__(self, valuation: Valuation) -> None:
         self.encoder = Encoder.from_json(artifacts().get_json(valuation.encoder))
         self._scales = artifacts().get_arrays(valuation.scales)
-        self._members = valuation.members
+        self.columns = Columns(self.encoder)
+        self._weights = np.array([member.weight for member in valuation.members])
+        self._needs = np.array([np.isin(self.columns.names, m.needs) for m in valuation.members])
         self._classic: Arrays | None = None
         self._predictors = []
         for member in valuation.members:
@@ -37,42 +45,79 @@ class Valuer:
             else:
                 self._predictors.append(regressor(member.kind).predictor(arrays))
 
-    def prices(self, encoded: Encoded) -> Floats:
+    def design(self, encoded: Encoded) -> Design:
+        return Design.of(self.encoder, encoded, self._scales["knots"])
+
+    def logs(self, encoded: Encoded) -> Floats:
+        """(member, row): each one's log price."""
         if len(encoded) > _ROWS_AT_ONCE:
             starts = range(0, len(encoded), _ROWS_AT_ONCE)
-            return np.concatenate([self.prices(encoded[at : at + _ROWS_AT_ONCE]) for at in starts])
+            return np.hstack([self.logs(encoded[at : at + _ROWS_AT_ONCE]) for at in starts])
         least, most = self._scales["price_range"]
         if self._classic:
             network = Network(tuple(self._classic["sizes"].tolist()))
             scaled = network.predict(
                 self._classic["best"], classic.inputs(self.encoder, encoded, self._scales)
             )
-            return np.asarray(np.maximum(least + (scaled[0, 0] + 1) / 2 * (most - least), least))
-        design = Design.of(self.encoder, encoded, self._scales["knots"])
-        logs = [predict(design) for predict in self._predictors]
-        mean = np.average(logs, axis=0, weights=[member.weight for member in self._members])
-        return np.asarray(np.exp(mean) * _UNDER_THE_MIDDLE)
+            return np.log(np.maximum(least + (scaled[0] + 1) / 2 * (most - least), least))
+        design = self.design(encoded)
+        return np.array([one(design) for one in self._predictors]) + np.log(_UNDER_THE_MIDDLE)
 
+    def estimates(self, encoded: Encoded) -> Estimates:
+        logs, blanks = self.logs(encoded), self.columns.blanks(encoded)
+        prices = np.exp(blending.blend(logs, self._weights, self._needs @ blanks.T))
+        disagreement = np.log(logs.std(axis=0) + _LEAST_DISAGREEMENT)
+        return Estimates(prices, np.column_stack([disagreement, *self._rarity(encoded)]), blanks)
 
-def bounds(interval: dict[str, list[float]], prices: Floats) -> tuple[Floats, Floats]:
-    """`interval` gives the log ratios of the two ends at some log prices."""
-    low, high = (
-        np.interp(np.log(prices), interval["at"], interval[end]) for end in ("low", "high")
-    )
-    return prices * np.exp(low), prices * np.exp(high)
+    def prices(self, encoded: Encoded) -> Floats:
+        return self.estimates(encoded).prices
+
+    def _rarity(self, encoded: Encoded) -> list[Floats]:
+        """How seldom training saw its categories and tokens; and how many tokens it saw at all."""
+        if (counts := self._scales.get("mark_counts")) is None:
+            return []
+        marks = marks_of(self.encoder, encoded)
+        rarity = marks @ (counts + 1.0) ** -0.5 / np.maximum(np.diff(marks.indptr), 1) ** 0.5
+        return [rarity, np.log1p(np.diff(encoded.bags.indptr))]
 
 
 class CarScorer:
     def __init__(self, model: Model) -> None:
         stored = restored(CarModel, model.payload)
         self.valuer, self._interval = Valuer(stored.valuation), stored.interval
+        self._target, self._makes = model.target, stored.makes
 
     def __call__(self, sheet: Sheet) -> Scores:
         encoded = self.valuer.encoder.encode(sheet)
         self._check_units(encoded, sheet.is_request)
-        prices = self.valuer.prices(encoded)
-        low, high = bounds(self._interval, prices)
-        return {"price": _rounded(prices), "low": _rounded(low), "high": _rounded(high)}
+        found = self.valuer.estimates(encoded)
+        price, (low, high) = found.prices, bounds(self._interval, found)
+        warning = np.full(len(sheet), "", object)
+        if self._makes:
+            is_new = makes.are_new(sheet, self._makes)
+            times = np.exp(self._makes.error * is_new)
+            low, high = np.minimum(low, price / times), np.maximum(high, price * times)
+            warning[is_new] = "It has learnt from no car of this make. "
+        price, low, high = map(rounded, (price, low, high))
+        scores = {"price": price, "low": low, "high": high, "warning": warning}
+        if sheet.is_request:  # which has only the model's inputs
+            return scores
+        asking = self._asking(sheet)
+        real = np.where(asking > 0, asking, np.nan)
+        is_false = (asking <= 0) | is_placeholder(real, price, (real < low) | (real > high))
+        deal = np.select([real < low, real > high], ["under", "over"], "fair")
+        warning[is_false] += f"{self._target} is a placeholder, or in another unit."
+        deals = pa.array(deal, pa.string(), mask=is_false | np.isnan(asking))
+        return scores | {"asking": asking, "deal": deals}
+
+    def _asking(self, sheet: Sheet) -> Floats:
+        """The cars are worth valuing even if their own prices cannot be read."""
+        if sheet.find(self._target):
+            try:
+                return sheet.numbers(self._target, strict=False)
+            except DataError as error:
+                log(f"The asking prices are left out. {error}", "warning")
+        return np.full(len(sheet), np.nan)
 
     def _check_units(self, encoded: Encoded, one_by_one: bool) -> None:
         """Kilometres given to a model that learnt 万公里, or the reverse, would price silently."""
@@ -92,7 +137,7 @@ class CarScorer:
                 )
 
 
-def _rounded(prices: Floats) -> Floats:
+def rounded(prices: Floats) -> Floats:
     """Seven digits: beyond them a price would depend on which rows were scored with it."""
     scale = 10.0 ** (6 - np.floor(np.log10(prices)))
     return np.asarray(np.round(prices * scale) / scale)

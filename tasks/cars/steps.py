@@ -1,30 +1,36 @@
-"""The chunks of `cars.train` and `cars.predict`."""
+"""The chunks of `cars.train`."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from nightmill import Artifact, Table, artifacts, contest, metric, read, step
 from nightmill.tasks.cars.inputs import preparing
 from nightmill.tasks.cars.inputs.preparing import Examples
-from nightmill.tasks.cars.maths import backprop, classic, evolution, judging
+from nightmill.tasks.cars.maths import backprop, blending, classic, evolution, intervals, judging
+from nightmill.tasks.cars.maths.columns import Columns, stacked
 from nightmill.tasks.cars.maths.design import Design
 from nightmill.tasks.cars.records import (
     SETTINGS,
-    Assessment,
     Backpropagation,
+    Catalogue,
     Dataset,
     Errors,
     Island,
     Listings,
-    RegressorKind,
-    Stock,
-    StockResult,
+    Member,
+    Regressor,
     Study,
     Valuation,
 )
 from nightmill.tasks.cars.scorer import Valuer, regressor
+from nightmill.tasks.learning.features import Encoded
 from nightmill.tasks.learning.network import Network
 
 _MIGRANTS = 2
+_ROWS_PER_MASKED_COPY = 3
+_USUALLY_BLANK = 0.03
+_BLANKED_ROWS = 4000  # for all inputs together, to see what each one's blank costs
 
 
 @step
@@ -105,14 +111,47 @@ def propagate(
 
 @step
 def fit_member(
-    dataset: Dataset, kind: RegressorKind, settings: dict[str, float], seed: int
-) -> Artifact:
+    dataset: Dataset, member: Member, settings: dict[str, float], seed: int
+) -> Regressor:
     examples = Examples.of(dataset)
-    design = Design.of(
-        examples.encoder, examples.encoded[examples.learning], examples.scales["knots"]
+    cars, y = examples.encoded[examples.learning], np.log(examples.price[examples.learning])
+    if member.is_masked:
+        again = slice(seed % _ROWS_PER_MASKED_COPY, None, _ROWS_PER_MASKED_COPY)
+        masked = Columns(examples.encoder).masked(cars[again], np.random.default_rng(seed))
+        cars, y = stacked([cars, masked]), np.append(y, y[again])
+    design = Design.of(examples.encoder, cars, examples.scales["knots"])
+    arrays = artifacts().put_arrays(regressor(member.kind).fit(design, y, settings, seed))
+    return Regressor(arrays=arrays, **vars(member))
+
+
+def _blanked(columns: Columns, cars: Encoded) -> list[Encoded]:
+    """For each input, the first cars without it."""
+    return columns.each_mixed(cars[: int(np.clip(_BLANKED_ROWS // len(columns), 100, 1000))])
+
+
+@step
+def learn_blend(dataset: Dataset, valuation: Valuation) -> Valuation:
+    """Weighs the members by the held-out rows, and finds the inputs that each cannot do without."""
+    examples, members = Examples.of(dataset), valuation.members
+    cars, y = examples.encoded[examples.held_out], np.log(examples.price[examples.held_out])
+    errors = Valuer(valuation).logs(cars) - y
+    prior, is_masked = (
+        np.array([m.weight for m in members]),
+        np.array([m.is_masked for m in members]),
     )
-    y = np.log(examples.price[examples.learning])
-    return artifacts().put_arrays(regressor(kind).fit(design, y, settings, seed))
+    weights = blending.weights(errors, prior, is_masked)
+    kept = [replace(m, weight=w) for m, w in zip(members, weights.tolist(), strict=True) if w]
+    valuer = Valuer(replace(valuation, members=kept))
+    # Every member has learnt what to do without an input that is often blank.
+    is_usual, lost = valuer.columns.blanks(cars).mean(axis=0) > _USUALLY_BLANK, []
+    for usual, one in zip(is_usual, _blanked(valuer.columns, cars), strict=True):
+        complete = errors[weights > 0, : len(one)]
+        blanked = complete if usual else valuer.logs(one) - y[: len(one)]
+        lost.append(blending.is_lost(complete, blanked, weights[weights > 0]))
+    needs = [np.array(valuer.columns.names)[one].tolist() for one in np.transpose(lost)]
+    return replace(
+        valuation, members=[replace(m, needs=n) for m, n in zip(kept, needs, strict=True)]
+    )
 
 
 @step
@@ -136,19 +175,21 @@ def breed_settings(
 
 
 @step
-def assess(dataset: Dataset, valuation: Valuation) -> Assessment:
+def assess(dataset: Dataset, valuation: Valuation) -> Errors:
     examples = Examples.of(dataset)
     rows = examples.validation if dataset.part == "search" else examples.held_out
     prices = Valuer(valuation).prices(examples.encoded[rows])
-    stored = artifacts().put_arrays({"prices": prices})
-    return Assessment(Errors(**judging.scores(examples.price[rows], prices)), stored)
+    return Errors(**judging.scores(examples.price[rows], prices))
 
 
 @step
-def study(listings: Listings, valuation: Valuation, prices: Artifact, seed: int) -> Study:
-    examples, predicted = Examples.of(listings.trial), artifacts().get_arrays(prices)["prices"]
+def study(listings: Listings, valuation: Valuation, final: Dataset, seed: int) -> Study:
+    """`final` is encoded as the stored model will encode."""
+    examples, valuer = Examples.of(listings.trial), Valuer(valuation)
     held, actual = np.flatnonzero(examples.held_out), examples.price[examples.held_out]
-    valuer = Valuer(valuation)
+    cars = examples.encoded[held]
+    estimates = valuer.estimates(cars)
+    predicted = estimates.prices
     order = np.argsort(examples.row_hashes[held], kind="stable")
     seen = {
         "cars": np.unique(examples.hashes),
@@ -167,22 +208,13 @@ def study(listings: Listings, valuation: Valuation, prices: Artifact, seed: int)
             ],
             fair=~np.isnan(theirs),
         )
+    influence = judging.influence(valuer.prices, valuer.columns, cars[:200], seed)
+    listed = preparing.in_catalogue(listings.rows)
+    arrays = Examples.of(final).encoded[listed].arrays() | {"price": examples.price[listed]}
     return Study(
-        judging.interval(actual, predicted),
-        judging.influence(valuer.prices, examples.encoder, examples.encoded[held[:200]], seed),
+        intervals.fit(actual, estimates, map(valuer.estimates, _blanked(valuer.columns, cars))),
+        Catalogue(listings.cells, artifacts().put_arrays(arrays), dict(influence)),
         list(zip(actual[:1500].tolist(), predicted[:1500].round(4).tolist(), strict=True)),
         artifacts().put_arrays(seen),
         found,
-    )
-
-
-@step
-def summarise_prices(parts: list[Artifact], version: int) -> Stock:
-    prices = np.concatenate([artifacts().get_arrow(part)["price"].to_numpy() for part in parts])
-    counts, edges = np.histogram(np.clip(prices, None, np.quantile(prices, 0.99)), bins=30)
-    first = artifacts().get_arrow(parts[0]).select(["record_id", "price", "low", "high"])[:15]
-    return Stock(
-        StockResult(len(prices), float(np.median(prices)), float(prices.sum()), version),
-        (((edges[:-1] + edges[1:]) / 2).tolist(), counts.tolist()),
-        [tuple(row.values()) for row in first.to_pylist()],
     )

@@ -53,6 +53,7 @@ class Predictions:
     parts: list[Artifact]  # record_id, the scorer's columns, model_version, source_row, warning
     reading: Reading
     data: Table  # as it was read
+    inputs: list[Part]  # the records of each part, with the model's target if they have it
 
     def outcome(
         self, table: str, result: Any = None, report: Report | None = None, built_in: bool = False
@@ -67,7 +68,8 @@ def split_records(family: str, version: int | None, data: Table, id_column: str 
     kept = [*model.columns, *filter(None, [id_column])] if model.columns else None
     data, parts = as_learnt(data, model), []
     for sheet in read_batches(data, ROWS_PER_CHUNK):
-        parts.append(sheet.store(artifacts(), kept))
+        answers = [model.target] if model.target and sheet.find(model.target) else []
+        parts.append(sheet.store(artifacts(), kept and kept + answers))
     return Split(model, used, data, parts, sheet.reading)
 
 
@@ -137,4 +139,5 @@ async def predict_table(
         found.reading.absorb(one.reading)
     warned = sum(one.warned for one in scored)
     used = replace(found.used, moved=_moved(found.model, scored), records_warned=warned)
-    return Predictions(found.model, used, [one.rows for one in scored], found.reading, found.data)
+    rows = [one.rows for one in scored]
+    return Predictions(found.model, used, rows, found.reading, found.data, found.parts)

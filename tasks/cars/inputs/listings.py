@@ -1,5 +1,6 @@
 """Works out what a file of listings holds: each column's role, and which cars are the same."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,12 @@ import numpy as np
 from nightmill import Role, Sheet, record_hashes
 
 Roles = list[tuple[str, Role]]
+# A car's other dates, such as those of its registration and insurance, say nothing of the market.
+_LISTED = re.compile(
+    r"post|list|publi|advert|sold|sale|creat|scrap|crawl|added|^date$"
+    r"|发布|上架|挂牌|成交|交易|售出|销售|采集|抓取|^日期$|^时间$",
+    re.IGNORECASE,
+)
 
 
 def roles_of(sheet: Sheet, left_out: Sequence[str]) -> Roles:
@@ -24,6 +31,11 @@ def roles_of(sheet: Sheet, left_out: Sequence[str]) -> Roles:
             sheet.reading.columns[name] = role
             roles.append((name, role))
     return roles
+
+
+def listing_date(roles: Roles) -> str | None:
+    """The column that says when a car was listed or sold."""
+    return next((name for name, role in roles if role == "date" and _LISTED.search(name)), None)
 
 
 def identity_columns(sheet: Sheet, roles: Roles) -> Roles:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nightmill import (
     Artifact,
@@ -20,10 +19,11 @@ from nightmill import (
     restored,
     without_leaks,
 )
-from nightmill.tasks.cars.inputs import listings
+from nightmill.tasks.cars.inputs import listings, makes, placeholders
 from nightmill.tasks.cars.maths import classic
-from nightmill.tasks.cars.maths.design import Arrays, knots_of
-from nightmill.tasks.cars.records import CarModel, Dataset, Listings
+from nightmill.tasks.cars.maths.columns import Mask
+from nightmill.tasks.cars.maths.design import Arrays, Design, knots_of, marks_of
+from nightmill.tasks.cars.records import CarModel, Dataset, Listings, Placeholder, Timeline
 from nightmill.tasks.cars.scorer import CarScorer
 from nightmill.tasks.learning.features import Encoded, Encoder
 from nightmill.tasks.learning.network import Floats
@@ -31,12 +31,18 @@ from nightmill.tasks.learning.network import Floats
 MIN_CARS = 30
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 300
-Mask = NDArray[np.bool_]
+_CATALOGUE_ROWS = 50_000
+_PLACEHOLDERS_LISTED = 1000
+_ROWS_FOR_MAKES = 5000
+_NEWEST_SHARE = 0.2
 
 
-def is_validation(hashes: Hashes) -> Mask:
+def in_catalogue(rows: int) -> slice:
+    return slice(None, None, -(-rows // _CATALOGUE_ROWS))
+
+
+def is_validation(hashes: Hashes, held: Mask) -> Mask:
     """15% of the other cars. They stop back-propagation, and judge the search for settings."""
-    held = is_held_out(hashes)
     cars = np.unique(hashes[~held])
     return np.asarray(~held & (hashes <= cars[len(cars) * 15 // 100]))
 
@@ -57,7 +63,7 @@ class Examples:
     @classmethod
     def of(cls, dataset: Dataset) -> "Examples":
         arrays = artifacts().get_arrays(dataset.arrays)
-        held, validation = is_held_out(arrays["hashes"]), is_validation(arrays["hashes"])
+        held, validation = arrays["held"], is_validation(arrays["hashes"], arrays["held"])
         parts = {"search": ~held & ~validation, "trial": ~held, "all": np.ones_like(held)}
         return cls(
             Encoder.from_json(artifacts().get_json(dataset.encoder)),
@@ -91,6 +97,12 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     sheet, price = sheet.drop(~(price > 0), "no price above zero"), price[price > 0]
     _need_cars(len(sheet), target)
     roles = listings.roles_of(sheet, [target, *ignored])
+    is_false = placeholders.find(sheet, roles, price)
+    false = [
+        Placeholder(sheet.origin.files[sheet.files[at]], int(sheet.lines[at]), float(price[at]))
+        for at in np.flatnonzero(is_false)[:_PLACEHOLDERS_LISTED]
+    ]
+    sheet, price = sheet.drop(is_false, "a placeholder price"), price[~is_false]
     fair = without_leaks(sheet, {target: price}, [name for name, _ in roles])
     roles = [(name, role) for name, role in roles if name in fair]
     if not roles:
@@ -109,25 +121,35 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     if np.ptp(price[~held]) == 0:
         raise DataError(f"Every '{target}' is {price[~held][0]:g}, so there is nothing to learn.")
 
-    def stored(rows: Mask, counted: Sheet) -> tuple[Dataset, int]:
+    def stored(rows: Mask, held: Mask, counted: Sheet) -> tuple[Dataset, int]:
         encoder = Encoder.fit(sheet.take(rows), roles, min_count=2, most=8000)
         encoded = encoder.encode(counted)
         arrays = encoded.arrays() | {"price": price, "hashes": hashes, "rows": whole_row}
-        fitting = rows & ~is_validation(hashes)
+        fitting = rows & ~is_validation(hashes, held)
+        knots = knots_of(encoded.quantities[rows])
         scales = classic.fit_scales(encoder, encoded[fitting], price[fitting]) | {
-            "knots": knots_of(encoded.quantities[rows]),
+            "knots": knots,
+            "mark_counts": marks_of(encoder, encoded[rows]).sum(axis=0),
             "price_range": np.array([price[rows].min(), price[rows].max()]),
         }
         store = artifacts()
         parts = (
-            store.put_arrays(arrays),
+            store.put_arrays(arrays | {"held": held}),
             store.put_json(encoder.to_json()),
             store.put_arrays(scales),
         )
         return Dataset(*parts), len(classic.inputs(encoder, encoded[:1], scales))
 
-    trial, inputs = stored(~held, sheet.uncounted())
-    final, _ = stored(np.ones_like(held), sheet)
+    trial, inputs = stored(~held, held, sheet.uncounted())
+    final, _ = stored(np.ones_like(held), held, sheet)
+    timeline = None
+    if (dated := listings.listing_date(roles)) and (found := _newest(sheet, dated, hashes, price)):
+        newest, since = found
+        dataset, width = stored(~newest, newest, sheet.uncounted())
+        timeline = Timeline(dataset, dated, since, int(newest.sum()), width)
+    cells = sheet.cells.select([name for name, _ in roles])[in_catalogue(len(sheet))]
+    examples, sample = Examples.of(final), slice(None, None, 1 + len(sheet) // _ROWS_FOR_MAKES)
+    design = Design.of(examples.encoder, examples.encoded[sample], examples.scales["knots"])
     rival = champion("cars", target)
     return Listings(
         trial,
@@ -141,7 +163,25 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
         rival=rival,
         rival_prices=_fair_prices(rival, sheet.uncounted().take(held)) if rival else None,
         reading=sheet.reading,
+        placeholders=false,
+        timeline=timeline,
+        makes=makes.study(sheet, roles, sample, design, np.log(price)),
+        cells=artifacts().put_frame(cells),
     )
+
+
+def _newest(sheet: Sheet, name: str, hashes: Hashes, price: Floats) -> tuple[Mask, str] | None:
+    """The fifth of the cars that were first listed last, and the date from which they were."""
+    dates = sheet.uncounted().quantities(name, "date")
+    cars, first = np.unique(hashes, return_inverse=True)[1], np.full(len(hashes), np.inf)
+    np.minimum.at(first, cars, np.nan_to_num(dates, nan=-np.inf))
+    listed = first[cars]
+    cut = np.quantile(listed, 1 - _NEWEST_SHARE, method="lower")
+    newest = listed > cut if (listed > cut).any() else listed == cut
+    if newest.sum() < MIN_CARS / 3 or len(np.unique(cars[~newest])) < MIN_CARS:
+        return None
+    since = sheet.cells[name][int(np.where(newest, dates, np.inf).argmin())].as_py()
+    return (newest, since) if np.ptp(price[~newest]) else None
 
 
 def _need_cars(count: int, target: str) -> None:

@@ -40,6 +40,19 @@ def _ramps(quantities: Floats, knots: Floats) -> Floats:
     return ramps.reshape(len(quantities), -1)
 
 
+def marks_of(encoder: Encoder, encoded: Encoded) -> sparse.csr_array:
+    starts = np.cumsum([0, *(len(one.values) + 1 for one in encoder.of("category"))])
+    (rows, width), bags = encoded.codes.shape, encoded.bags
+    ends = bags.indptr + np.arange(rows + 1) * width
+    columns = np.insert(
+        bags.indices + starts[-1],
+        np.repeat(bags.indptr[:-1], width),
+        (encoded.codes + starts[:-1]).ravel(),
+    )
+    shape = rows, max(1, starts[-1] + bags.shape[1])
+    return sparse.csr_array((np.ones(len(columns), np.float32), columns, ends), shape)
+
+
 @dataclass(frozen=True)
 class Design:
     ramps: Floats  # (row, column * (RAMPS + 1))
@@ -48,17 +61,7 @@ class Design:
 
     @classmethod
     def of(cls, encoder: Encoder, encoded: Encoded, knots: Floats) -> Self:
-        starts = np.cumsum([0, *(len(one.values) + 1 for one in encoder.of("category"))])
-        (rows, width), bags = encoded.codes.shape, encoded.bags
-        ends = bags.indptr + np.arange(rows + 1) * width
-        columns = np.insert(
-            bags.indices + starts[-1],
-            np.repeat(bags.indptr[:-1], width),
-            (encoded.codes + starts[:-1]).ravel(),
-        )
-        shape = rows, max(1, starts[-1] + bags.shape[1])
-        marks = sparse.csr_array((np.ones(len(columns), np.float32), columns, ends), shape)
-        return cls(_ramps(encoded.quantities, knots), marks, encoded)
+        return cls(_ramps(encoded.quantities, knots), marks_of(encoder, encoded), encoded)
 
     def __len__(self) -> int:
         return len(self.ramps)

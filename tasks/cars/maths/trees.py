@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-import lightgbm
 import numpy as np
 
-from nightmill.tasks.cars.maths import ridge
+from nightmill.tasks.cars.maths import boosted, ridge
 from nightmill.tasks.cars.maths.design import Arrays, Design, Settings
 from nightmill.tasks.learning.network import Floats
 
@@ -25,7 +24,6 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         partial = ridge.fit(design[~inside], y[~inside], settings["penalty"])
         guide[inside] = ridge.predict(partial, design[inside])
     options = {
-        "objective": "huber",
         "alpha": 0.1,
         "learning_rate": settings["tree_rate"],
         "num_leaves": round(settings["leaves"] * np.clip(len(y) / 2500, 1, 16) ** 0.5),
@@ -35,23 +33,17 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         "cat_smooth": 20,
         "cat_l2": 20,
         "seed": seed,
-        "num_threads": 1,
-        "deterministic": True,
-        "force_col_wise": True,
-        "verbosity": -1,
     }
-    categories = list(range(design.encoded.codes.shape[1]))
-    rows = lightgbm.Dataset(_inputs(design, guide), y - guide, categorical_feature=categories)
-    booster = lightgbm.train(options, rows, int(np.clip(5 * len(y) ** 0.5, 50, 1500)))
-    trees = np.frombuffer(booster.model_to_string().encode(), np.uint8)
-    return ridge.fit(design, y, settings["penalty"]) | {"trees": trees}
+    rounds, categories = int(np.clip(5 * len(y) ** 0.5, 50, 1500)), design.encoded.codes.shape[1]
+    trees = boosted.grow(_inputs(design, guide), y - guide, rounds, options, categories)
+    return ridge.fit(design, y, settings["penalty"]) | trees
 
 
 def predictor(model: Arrays) -> Callable[[Design], Floats]:
-    booster = lightgbm.Booster(model_str=model["trees"].tobytes().decode())
+    trees = boosted.grown(model)
 
     def predict(design: Design) -> Floats:
         guide = ridge.predict(model, design)
-        return np.asarray(guide + booster.predict(_inputs(design, guide), num_threads=1))
+        return np.asarray(guide + trees(_inputs(design, guide)))
 
     return predict

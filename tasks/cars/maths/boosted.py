@@ -1,0 +1,58 @@
+"""LightGBM trees on the numbers, and on indicators of the categories and commonest name tokens."""
+
+from collections.abc import Callable
+from typing import Any
+
+import lightgbm
+import numpy as np
+from scipy import sparse
+
+from nightmill.tasks.cars.maths.design import Arrays, Design, Settings
+from nightmill.tasks.learning.network import Floats
+
+TOKENS = 1000  # of the first names: they come commonest first, and the rare ones seldom split
+
+
+def grow(inputs: Any, y: Floats, rounds: int, options: dict[str, Any], categories: int) -> Arrays:
+    """What every member made of trees shares. The first inputs are the `categories`."""
+    fixed = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
+    rows = lightgbm.Dataset(
+        inputs, y, categorical_feature=list(range(categories)), params={"feature_pre_filter": False}
+    )
+    booster = lightgbm.train({"objective": "huber"} | fixed | options, rows, rounds)
+    return {"trees": np.frombuffer(booster.model_to_string().encode(), np.uint8)}
+
+
+def grown(model: Arrays) -> Callable[[Any], Floats]:
+    booster = lightgbm.Booster(model_str=model["trees"].tobytes().decode())
+    return lambda inputs: np.asarray(booster.predict(inputs, num_threads=1))
+
+
+def side_by_side(dense: Floats, marks: sparse.csr_array) -> sparse.csr_matrix:
+    return sparse.csr_matrix(sparse.hstack([sparse.csr_array(dense), marks], format="csr"))
+
+
+def rounds_for(rows: int) -> int:
+    return int(np.clip(12 * rows**0.5, 100, 700))
+
+
+def _inputs(design: Design) -> sparse.csr_matrix:
+    values = design.marks.shape[1] - design.encoded.bags.shape[1]
+    return side_by_side(design.encoded.quantities, design.marks[:, : values + TOKENS])
+
+
+def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
+    options = {
+        "alpha": 0.2,
+        "learning_rate": 0.09,
+        "num_leaves": round(24 * np.clip(len(y) / 10_000, 1, 16) ** 0.5),
+        "min_data_in_leaf": 3,
+        "feature_fraction": 0.5,
+        "seed": seed,
+    }
+    return grow(_inputs(design), y, rounds_for(len(y)), options, 0)
+
+
+def predictor(model: Arrays) -> Callable[[Design], Floats]:
+    trees = grown(model)
+    return lambda design: trees(_inputs(design))
