@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +17,12 @@ from nightmill.tasks.cars.maths import backprop, evolution, fitness
 from nightmill.tasks.learning.network import Floats, Network
 
 GENOMES = 100
-FILES = {
-    "guazi.csv": ("售价", [], 8.5),
-    "che168.xlsx": ("报价(万)", ["比新车便宜(万)"], 6.2),
-    "cardekho.csv": ("Price", [], 11.1),
+FILES = {  # the price, columns to ignore, the wanted error, and the make
+    "bmw.csv": ("price", [], 6.1, "model"),
+    "xiamen.csv": ("售价", [], 9.0, "品牌"),
+    "guazi.csv": ("售价", [], 8.55, "品牌"),
+    "cardekho.csv": ("Price", [], 10.9, "Name"),
+    "che168.xlsx": ("报价(万)", ["比新车便宜(万)"], 6.25, "厂商"),
 }
 
 
@@ -219,8 +222,8 @@ def _against_restarts() -> Row:
     )
 
 
-def _valuation(name: str) -> Iterator[Row]:
-    (target, ignore, wanted), path = FILES[name], real_file(f"cars/{name}")
+def _split(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    (target, ignore, *_), path = FILES[name], real_file(f"cars/{name}")
     frame = (
         pd.read_csv(path, dtype=str)
         if path.suffix == ".csv"
@@ -229,49 +232,71 @@ def _valuation(name: str) -> Iterator[Row]:
     if name == "guazi.csv":
         frame = frame.drop_duplicates(["名称", "表显里程", "上牌时间"])
     frame, is_test = frame.drop(columns=ignore), np.arange(len(frame)) % 5 == 4
-    actual = frame[target][is_test].astype(float).to_numpy()
-    with scratch_mill() as mill:
-        frame[~is_test].to_csv(mill.folder / "train.csv", index=False)
-        frame[is_test].drop(columns=target).to_csv(mill.folder / "test.csv", index=False)
+    has_price = pd.to_numeric(frame[target], errors="coerce") > 0
+    return frame[~is_test & has_price], frame[is_test & has_price]
 
-        def ours(*options: str) -> pd.DataFrame:
-            mill.run(
-                "run",
-                "cars.train",
-                "--data",
-                "train.csv",
-                "--target",
-                target,
-                "--promote",
-                *options,
-            )
-            return (
-                mill.client()
-                .job(mill.json("run", "cars.predict", "--data", "test.csv")["id"])
-                .table("car_prices")
-            )
+
+def _coverage(measure: str, shares: list[float], least: int = 85, most: int = 95) -> Row:
+    ends = dict.fromkeys(f"{100 * share:.1f}" for share in (min(shares), max(shares)))
+    met = least <= 100 * min(shares) and 100 * max(shares) <= most
+    return Row(measure, f"{' to '.join(ends)}%", "", f"{least} to {most}%", met)
+
+
+def _valuation(name: str) -> Iterator[Row]:
+    (target, _, wanted, make), (train, test) = FILES[name], _split(name)
+    actual = test[target].astype(float).to_numpy()
+    with scratch_mill() as mill:
+
+        def learn(cars: pd.DataFrame, *options: str) -> list[str]:
+            cars.to_csv(mill.folder / "train.csv", index=False)
+            given = "--data", "train.csv", "--target", target, "--promote"
+            job = mill.json("run", "cars.train", *given, *options)
+            return list(mill.client().job(job["id"]).result["influence"])
+
+        def value(cars: pd.DataFrame) -> pd.DataFrame:
+            cars.drop(columns=target).to_csv(mill.folder / "test.csv", index=False)
+            job = mill.json("run", "cars.predict", "--data", "test.csv")
+            found = mill.client().job(job["id"]).table("car_prices")
+            asked = cars[target].astype(float).to_numpy()
+            return found.assign(holds=(found["low"] <= asked) & (asked <= found["high"]))
+
+        def peer(*options: str) -> tuple[float, float]:
+            script = [sys.executable, "-P", Path(__file__).with_name("cars_peer.py"), target]
+            run = partial(subprocess.run, [*script, *options], cwd=mill.folder, check=True)
+            took = wall_time(run, 1)
+            return error(pd.read_sql("prices", f"sqlite:///{mill.folder}/peer.db")), took
+
+        def error(found: pd.DataFrame) -> float:
+            return float(100 * np.mean(abs(found["price"] / actual - 1)))
 
         started = time.perf_counter()
-        found, took = ours(), time.perf_counter() - started
-        script = [sys.executable, "-P", Path(__file__).with_name("cars_peer.py"), target]
-        peer_took = wall_time(lambda: subprocess.run(script, cwd=mill.folder, check=True), 1)
-        theirs = pd.read_sql("prices", f"sqlite:///{mill.folder}/peer.db")["price"]
-        error, peer_error = (100 * np.mean(abs(p / actual - 1)) for p in (found["price"], theirs))
-        covered = 100 * np.mean((found["low"] <= actual) & (actual <= found["high"]))
+        inputs, found = learn(train), value(test)
+        took = time.perf_counter() - started
+        (untuned, quick), (tuned, slow) = peer("untuned"), peer()
         yield Row(
             f"{name}: mean error on the test rows",
-            f"{error:.2f}%",
-            f"tuned LightGBM {peer_error:.2f}%",
+            f"{error(found):.2f}% in {took:.0f} s",
+            f"LightGBM: untuned {untuned:.2f}% in {quick:.0f} s, tuned {tuned:.2f}%",
             f"{wanted}%",
-            round(error, 1) <= wanted,
+            error(found) <= min(wanted, untuned),
         )
-        yield Row(
-            f"{name}: interval coverage", f"{covered:.1f}%", "", "87 to 93%", 87 <= covered <= 93
-        )
-        yield speed(f"{name}: file to database", took, "LightGBM script", peer_took, 2)
+        yield speed(f"{name}: file to database", took, "tuned LightGBM script", slow, 2)
+        holds = found["holds"].to_numpy()
+        yield _coverage(f"{name}: interval coverage", [holds.mean()], 87, 93)
+        tenths = np.array_split(holds[np.argsort(actual)], 10)
+        yield _coverage(f"{name}: cheapest and dearest tenths", [t.mean() for t in tenths[::9]])
+        blanked = value(pd.concat([test.assign(**{one: None}) for one in inputs]))["holds"]
+        shares = blanked.to_numpy().reshape(len(inputs), -1).mean(axis=1)
+        yield _coverage(f"{name}: any one input blanked", list(shares))
         if name == "guazi.csv":
-            r = np.corrcoef(ours("--method", "ga-bp")["price"], actual)[0, 1]
+            learn(train, "--method", "ga-bp")
+            r = np.corrcoef(value(test)["price"], actual)[0, 1]
             yield Row(f"{name}: R of GA-BP on the test rows", f"{r:.3f}", "", "0.915", r >= 0.915)
+        both = pd.concat([train, test])
+        makes = both[make].str.split().str[0] if make == "Name" else both[make]
+        is_unseen = makes.isin(makes.value_counts().index[2::5]).to_numpy()
+        learn(train[~is_unseen[: len(train)]])
+        yield _coverage(f"{name}: unseen makes", [value(both[is_unseen])["holds"].mean()])
 
 
 def measure() -> Iterator[Row]:

@@ -1,4 +1,7 @@
-"""The script that a competent user would write: pandas, and LightGBM tuned by cross-validation."""
+"""The script that a competent user would write: pandas, and LightGBM tuned by cross-validation.
+
+With `untuned` after the target, LightGBM keeps its defaults.
+"""
 
 import sqlite3
 import sys
@@ -10,8 +13,8 @@ import pandas as pd
 target = sys.argv[1]
 train = pd.read_csv("train.csv")
 cars = pd.concat([train.drop(columns=target), pd.read_csv("test.csv")], ignore_index=True)
-for name in cars.select_dtypes("str"):
-    cells = cars[name].replace("-", None)
+for name in cars.select_dtypes(["str", "object"]):
+    cells = cars[name].astype("str").replace("-", None)
     if cells.dropna().str.match(r"\d{4}年\d+月").all():
         cars[name] = (
             pd.to_datetime(cells, format="%Y年%m月")
@@ -19,6 +22,10 @@ for name in cars.select_dtypes("str"):
             .astype("int64")
             .where(cells.notna())
         )
+    elif cells.dropna().str.match(r"\d{4}-\d\d").mean() > 0.8:
+        cars[name] = (
+            pd.to_datetime(cells, format="ISO8601", errors="coerce") - pd.Timestamp(0)
+        ).dt.days
     elif cells.dropna().str.fullmatch(r"[\d.]+ ?\D*|null.*").mean() > 0.9:
         cars[name] = pd.to_numeric(cells.str.extract(r"([\d.]+)")[0], errors="coerce")
     elif cells.str.contains(" ").mean() > 0.9:  # a name: its make and model
@@ -33,7 +40,7 @@ rng, trials = np.random.default_rng(0), []
 rows = lightgbm.Dataset(
     cars[: len(train)], np.log(train[target]), params={"feature_pre_filter": False}
 )
-for _ in range(12):
+for _ in range(0 if "untuned" in sys.argv[2:] else 12):
     options = {
         "objective": "huber",
         "alpha": 0.2,
@@ -52,7 +59,8 @@ for _ in range(12):
         "valid l1-mean"
     ]
     trials.append((curve[-1], len(curve), options))
-_, rounds, options = min(trials, key=lambda trial: trial[0])
-prices = np.exp(lightgbm.train(options, rows, int(rounds * 1.2)).predict(cars[len(train) :]))
+_, rounds, options = min(trials, key=lambda trial: trial[0], default=(0, 100, {"verbosity": -1}))
+rounds = int(rounds * 1.2) if trials else rounds
+prices = np.exp(lightgbm.train(options, rows, rounds).predict(cars[len(train) :]))
 with sqlite3.connect("peer.db") as database:
-    pd.DataFrame({"price": prices}).to_sql("prices", database)
+    pd.DataFrame({"price": prices}).to_sql("prices", database, if_exists="replace")

@@ -58,7 +58,7 @@ def training(result: TrainingResult, trained: dict[Method, Trained], study: Stud
         y_label="% change in price when the column is shuffled",
         horizontal=True,
     )
-    shares = [[member, 100 * weight] for member, weight in result.blend.items()]
+    shares = [(member, 100 * weight) for member, weight in result.blend.items()]
     rows = [[one.file, str(one.row), f"{one.price:.15g}"] for one in false]
     grids = [
         Grid("Placeholder prices that were left out", ["file", "row", "price"], rows),

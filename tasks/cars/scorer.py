@@ -59,9 +59,10 @@ class Valuer:
             scaled = network.predict(
                 self._classic["best"], classic.inputs(self.encoder, encoded, self._scales)
             )
-            return np.log(np.maximum(least + (scaled[0] + 1) / 2 * (most - least), least))
+            prices = np.maximum(least + (scaled[0] + 1) / 2 * (most - least), least)
+            return np.asarray(np.log(prices))
         design = self.design(encoded)
-        return np.array([one(design) for one in self._predictors]) + np.log(_UNDER_THE_MIDDLE)
+        return np.array([one(design) + np.log(_UNDER_THE_MIDDLE) for one in self._predictors])
 
     def estimates(self, encoded: Encoded) -> Estimates:
         logs, blanks = self.logs(encoded), self.columns.blanks(encoded)

@@ -30,7 +30,7 @@ from nightmill.tasks.learning.network import Network
 _MIGRANTS = 2
 _ROWS_PER_MASKED_COPY = 3
 _USUALLY_BLANK = 0.03
-_BLANKED_ROWS = 4000  # for all inputs together, to see what each one's blank costs
+_BLANKED_ROWS = 3000  # for all inputs together, to see what each one's blank costs
 
 
 @step

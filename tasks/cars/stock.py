@@ -103,7 +103,7 @@ def explain(
     effects = effects.round(6 - int(np.log10(base_price))) + 0.0
     order = np.argsort(-np.abs(effects), kind="stable")
     records, cells = store.get_arrow(priced).take(rows), _inputs(given, rows, model)
-    comparables = {
+    comparables: dict[str, Any] = {
         "rank": np.tile(np.arange(_COMPARABLES) + 1, len(rows)),
         "description": _describe(listed.take(alike), model),
         "price": arrays["price"][alike],

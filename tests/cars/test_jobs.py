@@ -133,6 +133,86 @@ def test_listings_that_cannot_teach_fail_with_the_reason(client, change, says):
         train(client, change(listings(100)))
 
 
+def plain(rows, seed=0):
+    """Generated. The list price matters most, and a make's badge adds to it."""
+    rng = np.random.default_rng(seed)
+    make, new = rng.integers(0, 12, rows), np.round(rng.lognormal(10, 0.6, rows), -2)
+    year = rng.integers(2010, 2024, rows)
+    price = new * np.exp(0.1 * (year - 2024) + 0.3 * np.sin(make) + rng.normal(0, 0.05, rows))
+    names = np.array([f"{letter}ora" for letter in "BCDFGHJKLMNP"])[make]
+    return pd.DataFrame({"make": names, "year": year, "new": new, "售价": price.round(-1)})
+
+
+def test_a_blank_or_a_new_make_widens_the_interval_until_it_holds(client):
+    cars, stock = plain(1000), plain(400, seed=1)
+    strange = stock["make"].isin(["Cora", "Gora", "Hora", "Kora"])
+    result = train(client, cars[cars["make"].isin(stock["make"][~strange])], method="ensemble")
+    assert sum(result["blend"].values()) == pytest.approx(1, abs=0.01)
+    complete, blank, new = (
+        predict(client, some)
+        for some in (stock[~strange], stock[~strange].assign(new=None), stock[strange])
+    )
+    for priced in (complete, blank, new):
+        assert (priced["deal"] == "fair").mean() > 0.83
+    assert (complete["high"] / complete["low"]).median() < 1.4
+    assert (blank["deal"] == "fair").mean() < 0.98
+    assert np.median(abs(np.log(blank["price"] / blank["asking"]))) < 0.55  # 0.4 at the very best
+    assert new["warning"].str.contains("no car of this make").all()
+
+
+def test_placeholder_prices_are_listed_but_a_real_9999_or_a_dear_car_is_kept(client):
+    cars = plain(300)
+    usual, dear = (cars["售价"] - 9999).abs().idxmin(), cars["售价"].idxmax()
+    false = dict(zip(cars["售价"].nsmallest(4).index, [1, 12345, 99999999, 5], strict=True))
+    cars.loc[[*false, usual], "售价"] = [*false.values(), 9999]
+    cars.loc[dear, ["new", "售价"]] *= 3
+    result = train(client, cars, method="bp")
+    assert {one["row"] - 1: one["price"] for one in result["placeholder_prices"]} == false
+    assert result["reading"][0]["dropped"] == {"a placeholder price": 4}
+
+
+def test_asking_prices_give_deals_bargains_and_todays_error(client):
+    learnt, stock = plain(400), plain(60, seed=1)
+    trained = train(client, learnt, method="ensemble")
+    stock.loc[:3, "售价"] *= [0.5, 2, np.nan, 0]
+    stock.loc[4, "售价"] = 1
+    job = client.submit("cars.predict", data=pd.concat([stock, learnt[:20]])).wait()
+    prices, result = job.table("car_prices"), job.result
+    assert prices["deal"][:5].fillna("").tolist() == ["under", "over", "", "", ""]
+    assert "placeholder" in prices["warning"][4]
+    assert result["bargains"][0]["record_id"] == "1"
+    is_new = ~(stock["new"] + stock["year"]).isin(learnt["new"] + learnt["year"])
+    new = prices[:60][is_new].dropna(subset="deal")
+    assert result["mape"] == pytest.approx(100 * abs(new["price"] / new["asking"] - 1).mean())
+    assert result["training_mape"] == trained["methods"]["ensemble"]["mape"]
+    assert predict(client, stock.drop(columns="售价"))[["asking", "deal"]].isna().all(axis=None)
+
+
+def test_explain_gives_like_listings_and_effects_that_add_up(client, monkeypatch):
+    monkeypatch.setattr("nightmill.tasks.cars.flows._EXPLAINED_PER_CHUNK", 2)
+    train(client, listings(500), method="linear")
+    stock = listings(200, seed=1).sort_values("售价").iloc[[0, 100, -1]]
+    job = client.submit("cars.predict", data=stock, id="编号", explain=True).wait()
+    prices, alike, reasons = map(job.table, ("car_prices", "car_comparables", "car_reasons"))
+    assert alike["rank"].tolist() == [1, 2, 3, 4, 5] * 3
+    assert alike["record_id"].tolist() == stock["编号"].repeat(5).tolist()
+    assert [one[:2] for one in alike["description"][::5]] == stock["品牌"].tolist()
+    totals = reasons.groupby("record_id", sort=False)["effect"].sum() + job.result["typical_price"]
+    np.testing.assert_allclose(totals, prices["price"], atol=1e-3)
+    badge = reasons[reasons["input"] == "品牌"]["effect"].tolist()
+    assert badge[0] < 0 < badge[2]
+
+
+def test_the_newest_listings_show_a_fall_in_the_market_that_held_out_ones_hide(client):
+    cars = plain(500).assign(发布时间=pd.date_range("2023-01-01", periods=500).astype(str))
+    cars.loc[400:, "售价"] /= 2
+    result = train(client, cars, method="bp")
+    newest = result["newest"]
+    assert (newest["rows"], newest["since"]) == (100, cars["发布时间"][400])
+    assert newest["mape"] > 70 > result["methods"]["bp"]["mape"]
+    assert train(client, listings(100), method="linear")["newest"] is None  # a registration date
+
+
 def test_ga_bp_values_real_listings_through_the_command(mill, real_data):
     cars = pd.read_csv(real_data / "cars/guazi.csv", dtype=str).drop_duplicates(
         ["名称", "表显里程", "上牌时间"]

@@ -1,14 +1,25 @@
 """The networks and regressions against torch, scipy and scikit-learn."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 import torch
 from scipy import optimize, sparse
 from sklearn.linear_model import Ridge
 
-from nightmill.tasks.cars.maths import backprop, evolution, fitness, judging, ridge
+from nightmill.tasks.cars.maths import (
+    backprop,
+    blending,
+    evolution,
+    explaining,
+    fitness,
+    intervals,
+    ridge,
+)
+from nightmill.tasks.cars.maths.columns import Columns
 from nightmill.tasks.cars.maths.design import Design
-from nightmill.tasks.cars.scorer import bounds
+from nightmill.tasks.learning.features import Encoded, Encoder, Feature
 from nightmill.tasks.learning.network import Network, fit
 
 RNG = np.random.default_rng(0)
@@ -123,11 +134,55 @@ def test_the_ridge_agrees_with_scikit_learn_where_no_price_is_an_outlier():
     np.testing.assert_allclose(ridge.fit(design, y, 2.0)["ridge"], theirs.coef_, atol=1e-3)
 
 
-def test_intervals_cover_nine_in_ten_of_cheap_and_of_dear_cars():
-    predicted = np.exp(RNG.uniform(0, 4, 20_000))
-    actual = predicted * np.exp(RNG.normal(0, 0.3 - 0.05 * np.log(predicted)))
-    low, high = bounds(judging.interval(actual[:5000], predicted[:5000]), predicted)
-    inside = (low <= actual) & (actual <= high)
-    assert [inside[rows].mean() for rows in (predicted < 5, predicted > 20)] == pytest.approx(
-        [0.9, 0.9], abs=0.02
+def test_intervals_cover_nine_in_ten_of_cheap_dear_disputed_and_blanked_cars():
+    rng, rows = np.random.default_rng(0), 30_000
+    prices, doubts = np.exp(rng.uniform(0, 4, rows)), rng.normal(0, 0.4, (rows, 1))
+    actual = prices * np.exp(rng.normal(0, (0.2 - 0.03 * np.log(prices)) * np.exp(doubts[:, 0])))
+    vague, blank = prices * np.exp(rng.normal(0, 0.4, rows)), np.ones((rows, 1), bool)
+
+    def estimates(count):
+        cases = (prices, doubts, ~blank), (vague, doubts, blank)
+        return [intervals.Estimates(*(one[:count] for one in case)) for case in cases]
+
+    complete, blanked = estimates(5000)
+    interval = intervals.fit(actual[:5000], complete, [blanked])
+    ends = [intervals.bounds(interval, one) for one in estimates(rows)]
+    inside, without = ((low <= actual) & (actual <= high) for low, high in ends)
+    groups = prices < 1.5, prices > 37, doubts[:, 0] > 0.4, doubts[:, 0] < -0.4
+    assert [*(inside[one].mean() for one in groups), without.mean()] == pytest.approx(
+        [0.91] * 5, abs=0.03
     )
+
+
+def test_the_blend_follows_many_rows_but_not_a_few_and_drops_a_useless_member():
+    rng = np.random.default_rng(0)
+    errors = rng.normal(0, [[0.1], [0.2], [1.0]], (3, 20_000))
+    prior, is_masked = np.ones(3), np.array([False, True, False])
+    by_inverse_variance = [0.8, 0.2, 0]
+    assert blending.weights(errors, prior, is_masked) == pytest.approx(
+        by_inverse_variance, abs=0.02
+    )
+    assert blending.weights(errors[:, :5], prior, is_masked).max() < 0.5
+
+
+def test_effects_are_shapleys_values_where_inputs_act_in_pairs():
+    columns = Columns(Encoder([Feature(name, "number") for name in "abc"]))
+
+    def cars(*rows):
+        size = len(rows), 0
+        return Encoded(np.array(rows, float), np.zeros(size, np.int32), sparse.csr_array(size))
+
+    def log_price(a, b, c):
+        return 0.3 * a + 0.2 * a * c - 0.1 * b * c
+
+    car, base, shapley = np.array([2.0, 3, 4]), np.ones(3), np.zeros(3)
+    for order in permutations(range(3)):
+        now = base.copy()
+        for at in order:
+            before, now[at] = log_price(*now), car[at]
+            shapley[at] += log_price(*now) - before
+    (found,) = explaining.effects(
+        lambda some: np.exp(log_price(*some.quantities.T)), columns, cars(car), cars(base)
+    )
+    gap = np.exp(log_price(*car)) - np.exp(log_price(*base))
+    np.testing.assert_allclose(found, gap * shapley / shapley.sum())

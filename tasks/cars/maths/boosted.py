@@ -10,7 +10,7 @@ from scipy import sparse
 from nightmill.tasks.cars.maths.design import Arrays, Design, Settings
 from nightmill.tasks.learning.network import Floats
 
-TOKENS = 1000  # of the first names: they come commonest first, and the rare ones seldom split
+TOKENS = 500  # they come commonest first; each costs time, and a rare one seldom splits
 
 
 def grow(inputs: Any, y: Floats, rounds: int, options: dict[str, Any], categories: int) -> Arrays:

@@ -13,7 +13,7 @@ from nightmill.tasks.learning.network import Floats
 # width. A model of format 1 has only those three, and every width is 1.
 Interval = dict[str, list[float]]
 
-_COVERAGE = 0.9
+_COVERAGE = 0.91  # for 90% later: the blend and the widths were fitted to the same rows
 _ROWS_PER_BAND = 200
 _PENALTY = 5
 _OFTEN_BLANK = 0.1  # the held-out rows then show what such a blank costs
@@ -47,7 +47,7 @@ def _misses(interval: Interval, actual: Floats, found: Estimates) -> Floats:
 
 def _fit_widths(terms: Floats, errors: Floats) -> Floats:
     """The log of the mean absolute error as a sum of terms, by Laplace's likelihood."""
-    errors = np.clip(errors, _LEAST_ERROR, max(np.quantile(errors, 0.99), _LEAST_ERROR))
+    errors = np.minimum(errors, np.quantile(errors, 0.99)) + _LEAST_ERROR
     means = np.append(0, terms[:, 1:].mean(axis=0))
     centred, penalty = terms - means, np.append(0, np.full(len(means) - 1, _PENALTY))
 
