@@ -98,7 +98,8 @@ class CarScorer:
             is_new = makes.are_new(sheet, self._makes)
             times = np.exp(self._makes.error * is_new)
             low, high = np.minimum(low, price / times), np.maximum(high, price * times)
-            warning[is_new] = "It has learnt from no car of this make. "
+            part = "The make in " * self._makes.is_name
+            warning[is_new] = f"{part}{self._makes.column} is new to the model. "
         price, low, high = map(rounded, (price, low, high))
         scores = {"price": price, "low": low, "high": high, "warning": warning}
         if sheet.is_request:  # which has only the model's inputs

@@ -1,5 +1,6 @@
 """Scores a table with a registered model, in chunks."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -92,8 +93,13 @@ class LoadedModel:
         warnings, counts = judge(self._seen, sheet)
         own = np.asarray(scores.get("warning", np.full(lengths[0], "")), object)
         warnings = warnings.repeat(each) + np.where(pd.isna(own), "", own)
-        warnings[warnings != ""] = [one.strip() for one in warnings[warnings != ""]]
+        warnings[warnings != ""] = [_each_once(one) for one in warnings[warnings != ""]]
         return {**scores, "warning": warnings}, each, counts
+
+
+def _each_once(sentences: str) -> str:
+    """A scorer may doubt what `judge` does."""
+    return " ".join(dict.fromkeys(re.split(r"(?<=\.) ", sentences.strip())))
 
 
 @lru_cache(maxsize=2)

@@ -157,7 +157,16 @@ def test_a_blank_or_a_new_make_widens_the_interval_until_it_holds(client):
     assert (complete["high"] / complete["low"]).median() < 1.4
     assert (blank["deal"] == "fair").mean() < 0.98
     assert np.median(abs(np.log(blank["price"] / blank["asking"]))) < 0.55  # 0.4 at the very best
-    assert new["warning"].str.contains("no car of this make").all()
+    assert (new["warning"].str.count("make is new to the model") == 1).all()
+
+
+def test_a_new_make_is_found_in_a_name(client):
+    train(client, listings(200).drop(columns="品牌"), method="linear")
+    stock = listings(2).assign(名称=["青云 S9 2020款 基本型", "新牌 S1 2020款 基本型"])
+    assert predict(client, stock)["warning"].tolist() == [
+        "",
+        "The make in 名称 is new to the model.",
+    ]
 
 
 def test_placeholder_prices_are_listed_but_a_real_9999_or_a_dear_car_is_kept(client):
