@@ -42,6 +42,7 @@ _GENERATIONS_BETWEEN_MIGRATIONS = 25
 _KERNEL_ROWS = 15_000  # its time is cubic, and its matrix then takes 0.9 GB
 _TRIALS_PER_GENERATION = 6
 _ROWS_TO_COMPARE = 20_000
+_MEMBERS_FOR_NEWEST = 3  # the heaviest; all of them would make training a third longer
 _EXPLAINED_PER_CHUNK = 500
 _CHUNKS_IN_LOOKUP = 10
 MAX_EXPLAINED = 100_000
@@ -222,7 +223,9 @@ class Trainer:
             return None
         dataset = replace(timeline.dataset, stride=self.listings.trial.stride)
         if method == "ensemble":
-            valuation = await self._ensemble(dataset, trained.settings, trained.valuation)
+            members = sorted(trained.valuation.members, key=lambda one: -one.weight)
+            like = replace(trained.valuation, members=members[:_MEMBERS_FOR_NEWEST])
+            valuation = await self._ensemble(dataset, trained.settings, like)
         else:
             older = replace(self.listings, trial=dataset, inputs=timeline.inputs)
             trainer = Trainer(older, self.settings, "older ")

@@ -15,7 +15,7 @@ TOKENS = 500  # they come commonest first; each costs time, and a rare one seldo
 
 def grow(inputs: Any, y: Floats, rounds: int, options: dict[str, Any], categories: int) -> Arrays:
     """What every member made of trees shares. The first inputs are the `categories`."""
-    fixed = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
+    fixed = {"num_threads": 1, "deterministic": True, "force_row_wise": True, "verbosity": -1}
     rows = lightgbm.Dataset(
         inputs, y, categorical_feature=list(range(categories)), params={"feature_pre_filter": False}
     )
@@ -36,6 +36,13 @@ def rounds_for(rows: int) -> int:
     return int(np.clip(12 * rows**0.5, 100, 700))
 
 
+def column_share(design: Design) -> float:
+    """That each tree sees. Of only a few columns, none can stand in for another."""
+    cars = design.encoded
+    columns = cars.quantities.shape[1] + cars.codes.shape[1] + cars.bags.shape[1]
+    return float(np.clip(10 / max(columns, 1), 0.5, 1))
+
+
 def _inputs(design: Design) -> sparse.csr_matrix:
     values = design.marks.shape[1] - design.encoded.bags.shape[1]
     return side_by_side(design.encoded.quantities, design.marks[:, : values + TOKENS])
@@ -47,7 +54,7 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         "learning_rate": 0.09,
         "num_leaves": round(24 * np.clip(len(y) / 10_000, 1, 16) ** 0.5),
         "min_data_in_leaf": 3,
-        "feature_fraction": 0.5,
+        "feature_fraction": column_share(design),
         "seed": seed,
     }
     return grow(_inputs(design), y, rounds_for(len(y)), options, 0)

@@ -25,7 +25,7 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         "min_data_in_leaf": 2,
         "min_data_per_group": 2,
         "cat_smooth": 2,
-        "feature_fraction": 0.5,
+        "feature_fraction": boosted.column_share(design),
         "seed": seed,
     }
     categories = design.encoded.codes.shape[1]
