@@ -150,7 +150,7 @@ def test_intervals_cover_nine_in_ten_of_cheap_dear_disputed_and_blanked_cars():
     inside, without = ((low <= actual) & (actual <= high) for low, high in ends)
     groups = prices < 1.5, prices > 37, doubts[:, 0] > 0.4, doubts[:, 0] < -0.4
     assert [*(inside[one].mean() for one in groups), without.mean()] == pytest.approx(
-        [0.91] * 5, abs=0.03
+        [0.9] * 5, abs=0.03
     )
 
 

@@ -13,7 +13,7 @@ from nightmill.tasks.learning.network import Floats
 # width. A model of format 1 has only those three, and every width is 1.
 Interval = dict[str, list[float]]
 
-_COVERAGE = 0.91  # for 90% later: the blend and the widths were fitted to the same rows
+_COVERAGE = 0.9
 _ROWS_PER_BAND = 200
 _PENALTY = 5
 _OFTEN_BLANK = 0.1  # the held-out rows then show what such a blank costs
