@@ -131,7 +131,7 @@ async def predict(
 ) -> Outcome:
     found = await predict_table("cars", data, id_column, version)
     summary = await stock.summarise_prices(found.model, found.inputs, found.parts)
-    report = reports.prices(summary)
+    report = reports.prices(summary, found.model.target)
     outcome = found.outcome("car_prices", summary.result, report, built_in=True)
     if not explain:
         return outcome

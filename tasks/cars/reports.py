@@ -86,15 +86,16 @@ def _curves(trained: dict[Method, Trained]) -> list[Chart]:
     return [chart for chart in charts if chart.series]
 
 
-def prices(stock: Stock) -> Report:
+def prices(stock: Stock, target: str) -> Report:
     (middles, counts), result = stock.histogram, stock.result
     answer = [
         f"It values {counted(result.cars, 'car')} at {number(result.total_value)} in all, and "
-        f"the median car at {number(result.median_price)}.",
+        f"the median car at {number(result.median_price)}, in the unit of '{target}'.",
         "About nine in ten real prices fall between a car's low and high.",
     ]
     first = Grid("The first cars", ["record", "price", "low", "high"], stock.first)
-    spread = Chart("Cars by price", [Series("cars", middles, counts, "bars")], "price", "cars")
+    tail = "The last bar also holds the dearest hundredth of the cars, whatever they are worth."
+    spread = Chart("Cars by price", [Series("cars", middles, counts, "bars")], target, "cars", tail)
     if deals := result.deals:
         under, fair, over = (deals.get(deal, 0) for deal in ("under", "fair", "over"))
         answer.append(f"{under:,} ask under that range, {fair:,} within it and {over:,} over.")

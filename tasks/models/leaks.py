@@ -118,7 +118,8 @@ def _tell_amount(read: Mapping[str, Column], target: Floats) -> Iterator[tuple[s
         steps, count = np.diff(groups[order][groups[order] >= 0]), groups.max() + 1
         if len(steps) < _FEWEST:
             continue
-        if 1 < count < len(steps) / 20 and np.count_nonzero(steps) < 2 * count:
+        is_varied = np.bincount(groups + 1)[1:].max() < len(steps) - _FEWEST
+        if is_varied and count < len(steps) / 20 and np.count_nonzero(steps) < 2 * count:
             yield name, "its values are bands of it"
         elif amounts is not None and count > 20 and abs(_rank_correlation(amounts, target)) > 0.995:
             yield name, "it rises and falls with it"

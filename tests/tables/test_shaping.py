@@ -188,9 +188,10 @@ LEAKS = {
 def test_a_column_computed_from_the_price_is_left_out_and_the_new_price_is_not(client, leak):
     data = cars(600)
     data["new"] = data["code"].map({"k": 2e4, "f": 4e4, "o": 6e4}) + 100 * (data["year"] - 2005)
+    data["taxi"] = np.arange(600) == 7  # nearly constant, and so no band of the price
     job = train(client, data.assign(**{leak: LEAKS[leak]}))
     assert job.result["derived_from_price"] == [leak]
-    assert client.models.list()[0]["columns"] == ["code", "year", "km", "new"]
+    assert client.models.list()[0]["columns"] == ["code", "year", "km", "new", "taxi"]
     assert f"'{leak}' was left out" in " ".join(job.report()["answer"])
     assert job.rerun(keep=leak).wait().result["derived_from_price"] == []
 
