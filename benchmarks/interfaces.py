@@ -67,7 +67,8 @@ def _peak_memory(pid: int, stop: threading.Event, peak: list[int]) -> None:
     while not stop.wait(0.2):
         with suppress(psutil.Error):
             peak[0] = max(
-                peak[0], *(one.memory_info().rss for one in psutil.Process(pid).children())
+                peak[0],
+                *(one.memory_info().rss for one in psutil.Process(pid).children(recursive=True)),
             )
 
 

@@ -61,7 +61,9 @@ def _many(mill: Mill, database: PostgreSQL) -> Iterator[Row]:
         before = cpu_seconds([worker.pid, database.pid])
         while client.jobs(1, state="queued") or client.jobs(1, state="running"):
             time.sleep(0.5)
-        memory = max(one.memory_info().rss for one in psutil.Process(worker.pid).children())
+        memory = max(
+            one.memory_info().rss for one in psutil.Process(worker.pid).children(recursive=True)
+        )
         return (cpu_seconds([worker.pid, database.pid]) - before) / count * 1000, memory / 1e6
 
     per_chunk(100)
