@@ -65,6 +65,13 @@ def fits(page, name):
     page.set_viewport_size(before)
 
 
+def back(page):
+    """Waits for a page that is loaded anew, and not one that the browser kept in memory."""
+    page.evaluate("setTimeout(() => history.back())")
+    page.wait_for_function("() => performance.getEntriesByType('navigation')[0].type != 'navigate'")
+    page.wait_for_load_state()
+
+
 def give(page, file):
     page.set_input_files("#data", file)
     page.wait_for_selector(".preview table")
@@ -144,7 +151,7 @@ def test_mistakes_are_mended_on_the_form_and_users_text_stays_text(site, page, t
     page.wait_for_selector(".preview table")
     page.select_option("#method", "bp")
     submit(page)
-    page.go_back()
+    back(page)
     expect(page.locator("#submission > button")).to_be_enabled()
     page.goto(f"{site.url}/?name=w&text=车.csv")
     for box in page.locator("[name=id]").all():
@@ -232,5 +239,6 @@ def test_a_look_up_puts_the_exact_title_first(site, page):
         expect(page.locator(".matches button").first).to_have_text("降临 Arrival (2)")
     expect(page.locator(".matches")).to_contain_text("and 3 more")
     page.click("text=Log out")
-    page.go_back()
     page.wait_for_selector("#token")
+    back(page)
+    assert f"/login?then=%2Fjobs%2F{job.id}" in page.url
