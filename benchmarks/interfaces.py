@@ -24,7 +24,7 @@ from benchmarks.harness import (
     until,
     wall_time,
 )
-from nightmill.demo import family_jobs
+from nightmill.cli.demo import family_jobs
 from nightmill.storage import schema
 from nightmill.tasks.engine.catalogue import FAMILIES
 

@@ -21,7 +21,7 @@ from benchmarks.harness import (
     until,
     wall_time,
 )
-from nightmill.demo import family_jobs
+from nightmill.cli.demo import family_jobs
 from nightmill.storage.ledger import jobs
 from nightmill.tasks.engine import submission
 

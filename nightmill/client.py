@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from nightmill.processes import temporary_worker
+from nightmill import processes
 from nightmill.storage import curves, deletion, dispatch, history, registry
 from nightmill.storage.errors import DataError, NightmillError, Unreachable
 from nightmill.storage.ledger import jobs
@@ -18,6 +18,7 @@ from nightmill.storage.settings import Settings
 from nightmill.storage.store import Store
 from nightmill.tasks.engine import catalogue, submission
 from nightmill.tasks.engine.flow import AnyJob
+from nightmill.temporary import TemporaryWorker
 from nightmill.workers.inline import run_inline
 
 if TYPE_CHECKING:
@@ -45,12 +46,21 @@ class Client:
         self.store = Store(Settings(**settings))
         self.inline, self.artifacts = inline, self.store.artifacts
         self.models = Models(self.store)
+        self._standing_by: dict[str, TemporaryWorker] = {}
 
     @cached_property
     def schedules(self) -> Schedules:
         from nightmill.scheduler.controls import Schedules
 
         return Schedules(self.store)
+
+    def stand_by(self, kind: str) -> None:
+        """For the command, before it loads any job's code: if no worker is alive, a fork of this
+        process loads the job's libraries while the job is being submitted."""
+        if not self.workers():
+            self.store.db.close()  # no connection may cross a fork
+            self._standing_by[kind] = TemporaryWorker(self.store.settings, kind)
+            self._standing_by[kind].start(processes.fork)
 
     def kinds(self) -> dict[str, AnyJob]:
         return catalogue.all_jobs(self.store.settings)
@@ -167,7 +177,8 @@ class Handle:
     ) -> history.Summary:
         started, job = time.monotonic(), self.summary()
         next_look, hold_up = started, None
-        with temporary_worker(self._client.store.settings, self.id, job["job"]) as worker:
+        worker = self._client._standing_by.pop(job["job"], None)
+        with closing(worker or TemporaryWorker(self._client.store.settings, job["job"])) as worker:
             while not job["finished_at"] and time.monotonic() - started < timeout:
                 with suppress(Unreachable), self._db.read() as connection:
                     job = history.summary(connection, self.id)
@@ -177,12 +188,12 @@ class Handle:
                         if served & {job["queue"], dispatch.job_route(self.id)}:
                             hold_up = history.hold_up(connection, job)
                         else:
-                            worker.keep_running()
+                            worker.keep_running(self.id)
                             hold_up = worker.trouble()
                 if on_progress:
                     on_progress(job | {"hold_up": hold_up})
                 if not job["finished_at"]:
-                    time.sleep(min(0.02 + (time.monotonic() - started) / 200, 0.25))
+                    time.sleep(min(0.01 + (time.monotonic() - started) / 200, 0.25))
         return job
 
     def cancel(self) -> Self:

@@ -21,7 +21,7 @@ from kombu.exceptions import OperationalError
 from redis import Redis as RedisClient
 
 from nightmill import DataError
-from nightmill.demo import family_jobs
+from nightmill.cli.demo import family_jobs
 from nightmill.storage import cleanup
 from nightmill.storage.dispatch import Message
 from nightmill.storage.errors import patiently

@@ -19,7 +19,7 @@ from pathlib import Path
 import pandas as pd
 
 from nightmill import Artifact, Client, Outcome, artifacts, gather, job, step
-from nightmill.demo import family_jobs
+from nightmill.cli.demo import family_jobs
 
 CLICK_MODELS = "lr gbdt-lr fm ffm poly2 mlr deepfm ipnn opnn wide-deep fnn ccpm".split()  # noqa: SIM905
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nightmill.demo import family_jobs
+from nightmill.cli.demo import family_jobs
 from nightmill.doctor import examine
 from nightmill.storage.settings import Settings
 from nightmill.tasks.engine.catalogue import FAMILIES

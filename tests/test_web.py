@@ -8,7 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from nightmill import number
-from nightmill.demo import family_jobs
+from nightmill.cli.demo import family_jobs
 from nightmill.tasks.cars import demo
 from support import Mill, free_port, is_listening, until
 

@@ -17,6 +17,7 @@ from queue import Empty
 from typing import Any
 from urllib.parse import quote
 
+from celery.worker import state
 from kombu.transport import filesystem
 from kombu.utils.json import dumps, loads
 
@@ -83,8 +84,6 @@ class Transport(filesystem.Transport):  # type: ignore[misc]
     polling_interval = _POLL_SECONDS
 
     def register_with_event_loop(self, connection: Any, loop: Any) -> None:
-        from celery.worker import state
-
         slots = self.client.transport_options["slots"]
 
         def poll() -> None:

@@ -29,6 +29,7 @@ from nightmill.tasks.engine.context import IN_A_STEP
 from nightmill.workers import reaping
 from nightmill.workers.executor import Done, Executor, Failed, Reply, Request
 from nightmill.workers.journal import Journal, LoggingHandler
+from nightmill.workers.preloading import load_lightgbm_alone
 
 # Parallelism comes from chunks. One thread each also makes results repeat exactly.
 THREAD_COUNTS = (
@@ -187,6 +188,8 @@ def _serve(
     store: Store, worker: str, job_id: str | None, threads: int, channel: Connection, output: int
 ) -> None:
     _become_a_script(output, threads)
+    if not job_id:
+        load_lightgbm_alone()
     executor = Executor(store, worker)
     while True:
         while job_id and not channel.poll(_TICK_SECONDS * 2):

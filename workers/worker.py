@@ -1,4 +1,7 @@
-"""Starts a Celery worker with its keeper. Run as a module, it is a temporary worker."""
+"""Starts a Celery worker with its keeper.
+
+Run as a module, it is a temporary worker: given a kind of job, and then a job's id as its input.
+"""
 
 import gc
 import os
@@ -22,6 +25,7 @@ from nightmill.workers.app import announce_lost, app, configure, send
 from nightmill.workers.capacity import Capacity
 from nightmill.workers.job_process import THREAD_COUNTS
 from nightmill.workers.keeper import Keeper
+from nightmill.workers.preloading import preload
 
 
 class BatchingConsumer(Consumer):  # type: ignore[misc]
@@ -85,4 +89,6 @@ def serve(settings: Settings, routes: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     reaping.die_with_starter()
-    serve(Settings(), [dispatch.job_route(sys.argv[1])])
+    os.environ.update(dict.fromkeys(THREAD_COUNTS, "1"))
+    preload(sys.argv[1])
+    serve(Settings(), [dispatch.job_route(input())])

@@ -1,6 +1,7 @@
 """The `nightmill` command. Each command's module is imported only when it runs."""
 
 import gc
+import json
 import os
 import sys
 
@@ -32,17 +33,17 @@ _COMMANDS = {
     "cancel": ("jobs:cancel", "Stop a job and its running chunks."),
     "retry": ("jobs:retry", "Run a failed or cancelled job again, keeping its finished chunks."),
     "delete": ("jobs:delete", "Remove an ended job with its rows and log."),
-    "export": ("jobs:export", "Write a result table as CSV, xlsx or Parquet."),
-    "report": ("jobs:report", "Write a job's page as one offline HTML file."),
+    "export": ("exporting:export", "Write a result table as CSV, xlsx or Parquet."),
+    "report": ("reporting:report", "Write a job's page as one offline HTML file."),
     "artifact": ("jobs:artifact", "Write a stored file that a result, table or model names."),
     "models": ("models:app", "List, promote, roll back, challenge and delete models."),
     "schedules": ("schedules:app", "List, pause, resume, run and backfill schedules."),
-    "up": ("services:up", "Workers, beat, Flower and the web server together."),
-    "worker": ("services:worker", "Run chunks."),
-    "flower": ("services:flower", "Watch chunks and workers in Flower."),
-    "beat": ("services:beat", "Launch schedules, call the webhook and run the daily gc."),
-    "web": ("services:web", "The dashboard, HTTP API and model server."),
-    "demo": ("services:demo", "Run every family on generated data."),
+    "up": ("services.up:up", "Workers, beat, Flower and the web server together."),
+    "worker": ("services.worker:worker", "Run chunks."),
+    "flower": ("services.flower:flower", "Watch chunks and workers in Flower."),
+    "beat": ("services.beat:beat", "Launch schedules, call the webhook and run the daily gc."),
+    "web": ("services.web:web", "The dashboard, HTTP API and model server."),
+    "demo": ("demo:demo", "Run every family on generated data."),
     "gc": ("upkeep:gc", "Remove old chunks, logs and unreferenced artifacts."),
     "backup": ("upkeep:backup", "Copy the database and artifacts into a new folder."),
     "restore": ("upkeep:restore", "Fill an empty installation from a backup."),
@@ -78,12 +79,12 @@ def main() -> None:
     except Exception as error:
         message = _explained(error)
         if "--json" in tokens:
-            import json
-
             refusal = {"id": None, "job": None, "state": None, "result": None, "error": message}
             print(json.dumps(refusal, ensure_ascii=False))
         print(f"Error: {message}", file=sys.stderr)
         sys.exit(REFUSED)
+    finally:
+        gc.freeze()  # or looking for it once more takes as long to end
 
 
 def _explained(error: Exception) -> str:

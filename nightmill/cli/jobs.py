@@ -3,9 +3,9 @@
 import shutil
 import signal
 import sys
-import tempfile
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -81,26 +81,36 @@ def watch(id: str, *, json: bool = False) -> None:
     follow(Client().job(id), json)
 
 
-def wait_with_bar(handle: Handle) -> None:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[Summary], None]]:
+    if not sys.stderr.isatty():
+        yield lambda job: None
+        return
+    from rich import console, progress
 
-    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    console, said = Console(stderr=True), set[str]()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    description = progress.TextColumn("{task.description}", markup=False)
+    columns = progress.BarColumn(), progress.TimeElapsedColumn(), description
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Starting", total=1)
 
         def update(job: Summary) -> None:
             text = f"{job['job']}: {job['stage'] or job['state']} ({_chunks(job)} chunks)"
             bar.update(task, completed=job["progress"], description=text)
+
+        yield update
+
+
+def wait_with_bar(handle: Handle) -> None:
+    said = set[str]()
+    with _progress_bar() as update, suppress(JobFailed):
+
+        def show(job: Summary) -> None:
+            update(job)
             if (hold_up := job.get("hold_up")) and hold_up not in said:
                 said.add(hold_up)
-                console.print(hold_up, markup=False)
+                print(hold_up, file=sys.stderr)
 
-        with suppress(JobFailed):
-            handle.wait(on_progress=update)
+        handle.wait(on_progress=show)
 
 
 def follow(handle: Handle, as_json: bool) -> None:
@@ -176,35 +186,9 @@ def delete(id: str) -> None:
     display.say(f"Job {id} is deleted, with its rows. The next gc removes its files.")
 
 
-def export(id: str, table: str, *, out: Path | None = None, with_input: bool = False) -> None:
-    """Write a result table: CSV on standard output, or a .csv, .xlsx or .parquet file.
-
-    --with-input puts the input's own columns beside each record's results.
-    """
-    from nightmill.storage.export import write
-
-    rows = Client().job(id).rows(table, with_input)
-    if out is None:
-        write(rows.batches(), rows.count, "csv", sys.stdout.buffer, for_excel=False)
-        return
-    # A refusal or a full disk must not destroy a file that is already there.
-    with tempfile.TemporaryDirectory(dir=out.parent) as folder:
-        with open(draft := Path(folder, out.name), "wb") as file:
-            write(rows.batches(), rows.count, out.suffix.lower().lstrip("."), file)
-        draft.replace(out)
-    print(f"Wrote {rows.count:,} rows to {out}", file=sys.stderr)
-
-
 def artifact(reference: str, *, out: Path | None = None) -> None:
     """Write a stored file, named by its sha256:… reference, to OUT or standard output."""
     with Client().artifacts.open(Artifact(reference)) as stored, ExitStack() as stack:
         shutil.copyfileobj(
             stored, stack.enter_context(out.open("wb")) if out else sys.stdout.buffer
         )
-
-
-def report(id: str, *, out: Path) -> None:
-    from nightmill.web.report import offline_page
-
-    out.write_text(offline_page(Client().job(id)), encoding="utf-8")
-    print(f"Wrote {out}", file=sys.stderr)

@@ -5,6 +5,7 @@ import inspect
 import json
 import sys
 from collections.abc import Container, Mapping, Sequence
+from functools import cache
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -34,14 +35,17 @@ def rerun(id: str) -> None:
 
 def with_job_options(command: str, subject: str, *tokens: str) -> None:
     """`subject` is a job kind or, for `rerun`, a job's id."""
-    earlier = Client().job(subject) if command == "rerun" else None
+    client = cache(Client)  # help needs no database
+    earlier = client().job(subject) if command == "rerun" else None
     kind = earlier.summary()["job"] if earlier else subject
+    if command != "submit" and not {"--help", "-h"} & set(tokens):
+        client().stand_by(kind)
     job = catalogue.find_job(Settings(), kind)
     fields, own = parameters.all_fields(job), parameters.model_of(job).model_fields
     about, inputs = inspect.getdoc(job.flow), parameters.file_options(job)
     given = parse(f"{command} {subject}", about, fields, own, inputs, tokens)
     as_json = given.pop("json")
-    handle = earlier.rerun(**given) if earlier else Client().submit(kind, **given)
+    handle = earlier.rerun(**given) if earlier else client().submit(kind, **given)
     if command != "submit":
         follow(handle, as_json)
         return

@@ -97,12 +97,12 @@ def _named(names: Iterable[str]) -> Header:
 
 
 def _parquet(stream: IO[bytes], file: File) -> Layout:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+    import pyarrow.parquet
 
     try:
-        return Layout("Parquet", "Parquet", _named(pq.ParquetFile(stream).schema_arrow.names))
-    except (pa.ArrowException, OSError) as error:
+        names = pyarrow.parquet.ParquetFile(stream).schema_arrow.names
+        return Layout("Parquet", "Parquet", _named(names))
+    except (pyarrow.ArrowException, OSError) as error:
         raise DataError(f"{file.name} is not a whole Parquet file: {error}") from None
 
 

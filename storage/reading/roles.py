@@ -107,7 +107,7 @@ def _by_cells(name: str, sample: pa.ChunkedArray) -> Role:
     is_named_date = bool(_DATE_NAME.search(fold(name))) or (
         is_named_as_time(name) and share_like(r"^(\d{8,14}|[45]\d{4}(\.\d+)?)$") >= _MOSTLY
     )
-    if not is_named_date and share_like(r"^-?(0|[1-9]\d*)(\.\d+)?$") == 1:
+    if not is_named_date and share_like(r"^-?(0|[1-9]\d*)(\.\d+)?$") >= _MOSTLY:
         return "number"
     counts = Counter(cell for cell in sample.to_pylist() if not is_missing(cell))
     if not (total := counts.total()):

@@ -78,9 +78,9 @@ class Sheet:
         file_name = next(iter(self.origin.files), "The input")
         raise missing_columns(file_name, [name], self.columns)
 
-    def take(self, rows: NDArray[Any]) -> "Sheet":
-        """The rows of a mask or of an array of indices."""
-        at = np.flatnonzero(rows) if rows.dtype == bool else rows
+    def take(self, rows: NDArray[Any] | slice) -> "Sheet":
+        """The rows of a mask, an array of indices or a slice."""
+        at = np.arange(len(self))[rows]
         cells = self.cells.take(at)
         return Sheet(cells, self.positions[at], self.lines[at], self.files[at], self.origin)
 

@@ -75,15 +75,15 @@ def create(
 ) -> None:
     _check_names(connection, table, kinds)
     types = {name: _sql_type(connection, kind) for name, kind in kinds.items()}
-    driver(connection).execute(_table(table, types))
+    driver(connection).execute(_table(connection, table, types))
     driver(connection).execute(f"CREATE VIEW {_latest(table, partition_by)}")
 
 
-def _table(table: str, types: Mapping[str, str]) -> str:
+def _table(connection: sa.Connection, table: str, types: Mapping[str, str]) -> str:
     own = "".join(f"{quoted(name)} {types[name]}, " for name in types if name not in STAMP)
     return f"""CREATE TABLE {quoted(table)} (job_id TEXT NOT NULL, name TEXT NOT NULL,
         as_of TIMESTAMP WITH TIME ZONE NOT NULL, row_number INTEGER NOT NULL,
-        {own}PRIMARY KEY (job_id, row_number))"""
+        {own}PRIMARY KEY (job_id, row_number)){" WITHOUT ROWID" * is_sqlite(connection)}"""
 
 
 def _latest(table: str, partition_by: str | None) -> str:
@@ -134,7 +134,7 @@ def _rebuilding(connection: sa.Connection, table: str, types: Mapping[str, str])
                   WHERE tbl_name = :table AND type != 'table' AND sql IS NOT NULL"""
     names = quoted(*types)
     return [
-        _table("nightmill_rebuilt", types),
+        _table(connection, "nightmill_rebuilt", types),
         f"INSERT INTO nightmill_rebuilt ({names}) SELECT {names} FROM {quoted(table)}",
         f"DROP TABLE {quoted(table)}",
         "PRAGMA legacy_alter_table = ON",

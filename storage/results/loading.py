@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -208,14 +207,15 @@ def insert(
     job: StoredJob,
     first_row: int,
 ) -> None:
-    cells = [values.for_column(batch[n].combine_chunks(), kinds[n]) for n in batch.column_names]
-    cells.append(pa.array(np.arange(len(batch)) + first_row))
+    named = {n: values.for_column(batch[n].combine_chunks(), kinds[n]) for n in batch.column_names}
+    named["row_number"] = pa.array(np.arange(len(batch)) + first_row)
     as_of = f"{datetime.fromtimestamp(job.as_of, UTC):%Y-%m-%d %H:%M:%S.%f}"
-    target = f"{quoted(table)} ({quoted(*batch.column_names, 'row_number', *columns.STAMP[:3])})"
     if is_sqlite(connection):
-        _insert_many(driver(connection), target, cells, [job.id, job.name, as_of])
+        stamp = {"job_id": job.id, "name": job.name, "as_of": as_of}
+        _insert_many(driver(connection), table, named, stamp)
         return
-    cells = [_in_hex(one) if one.type == pa.binary() else one for one in cells]
+    target = f"{quoted(table)} ({quoted(*named, *columns.STAMP[:3])})"
+    cells = [_in_hex(one) if one.type == pa.binary() else one for one in named.values()]
     cells += [pa.repeat(value, len(batch)) for value in (job.id, job.name, f"{as_of}+00")]
     options, text = pyarrow.csv.WriteOptions(include_header=False), io.BytesIO()
     pyarrow.csv.write_csv(pa.table(cells, list(map(str, range(len(cells))))), text, options)
@@ -228,13 +228,17 @@ def _in_hex(column: pa.Array) -> pa.Array:
     return pa.array([None if cell is None else f"\\x{cell.hex()}" for cell in column.to_pylist()])
 
 
-def _insert_many(sqlite: Any, target: str, cells: list[pa.Array], stamp: list[str]) -> None:
-    """Many rows a statement, with the stamp bound once, halve the time of `executemany`."""
-    width = len(cells)
-    listed = (one.to_pylist() if one.null_count else one.to_numpy(False).tolist() for one in cells)
-    flat = list(chain.from_iterable(zip(*listed, strict=True)))
-    step, row = min(_ROWS_PER_INSERT, 30_000 // width) * width, f"({', '.join('?' * width)})"
-    for start in range(0, len(flat), step):
-        some = flat[start : start + step]
-        rows = ", ".join([row] * (len(some) // width))
-        sqlite.execute(f"INSERT INTO {target} SELECT *, ?, ?, ? FROM (VALUES {rows})", stamp + some)
+def _insert_many(sqlite: Any, table: str, cells: dict[str, pa.Array], same: dict[str, Any]) -> None:
+    """Many rows a statement, with what they share bound once, halve the time of `executemany`."""
+    for name, one in cells.items():
+        if name != "row_number" and one[1:].equals(one[:-1]) and one.type != pa.float64():  # ±0
+            same[name] = one[0].as_py()
+    names = [name for name in cells if name not in same]
+    grid = np.empty((len(cells["row_number"]), len(names)), object)
+    for at, one in enumerate(cells[name] for name in names):
+        grid[:, at] = one.to_pylist() if one.null_count else one.to_numpy(False)
+    start = f"INSERT INTO {quoted(table)} ({quoted(*names, *same)}) SELECT *{', ?' * len(same)}"
+    step, row = min(_ROWS_PER_INSERT, 30_000 // len(cells)), f"({', '.join('?' * len(names))})"
+    for some in np.split(grid, range(step, len(grid), step)):
+        bound = [*same.values(), *some.ravel().tolist()]
+        sqlite.execute(f"{start} FROM (VALUES {', '.join([row] * len(some))})", bound)

@@ -39,15 +39,13 @@ class Memory:
 @step
 def remember(table: Table, columns: list[str], earlier: Artifact | None) -> Artifact:
     """From an even sample of the rows, and the memory of a model that this one continues."""
-    import numpy as np
-
-    from nightmill.tasks.models.experience import Seen
+    from nightmill.tasks.models.experience import Seen  # pandas, which submission does without
 
     most, stride, kept = max(min(_MOST_ROWS, _MOST_CELLS // len(columns)), 1000), 1, []
     for sheet in read_batches(table, most):
-        kept.append(sheet.take(sheet.positions % stride == 0) if stride > 1 else sheet)
+        kept.append(sheet.take(slice(0, None, stride)) if stride > 1 else sheet)
         if sum(map(len, kept)) > most:
-            stride, kept = stride * 2, [one.take(np.arange(0, len(one), 2)) for one in kept]
+            stride, kept = stride * 2, [one.take(slice(0, None, 2)) for one in kept]
     sample = sheet.joined(kept)
     seen = {name: Seen.of(sample, name) for name in columns if sample.find(name)}
     before = artifacts().get_json(earlier)["columns"] if earlier else {}

@@ -91,10 +91,11 @@ class LoadedModel:
                 f"The {family} scorer gave columns of {lengths} rows for {len(sheet)} records."
             )
         warnings, counts = judge(self._seen, sheet)
-        own = np.asarray(scores.get("warning", np.full(lengths[0], "")), object)
-        warnings = warnings.repeat(each) + np.where(pd.isna(own), "", own)
+        if "warning" in scores:
+            own = np.asarray(scores["warning"], object)
+            warnings = warnings.repeat(each) + np.where(pd.isna(own), "", own)
         warnings[warnings != ""] = [_each_once(one) for one in warnings[warnings != ""]]
-        return {**scores, "warning": warnings}, each, counts
+        return {**scores, "warning": warnings.repeat(lengths[0] // len(warnings))}, each, counts
 
 
 def _each_once(sentences: str) -> str:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import scipy  # which loads each of its parts, such as the slow `stats`, on first use
 
+from nightmill.tasks.ctr.maths.kernels import information
 from nightmill.tasks.ctr.records import ClickRate
 from nightmill.tasks.learning import logistic
 from nightmill.tasks.learning.metrics import Array
@@ -29,8 +30,6 @@ def logistic_regression(
 
     Id 0 is the bias. Ids that are not `free`, such as reference levels, stay at 0.
     """
-    from nightmill.tasks.ctr.maths.kernels import information  # numba
-
     size, flat = len(free), ids.ravel()
     starts = np.arange(0, len(flat) + 1, ids.shape[1], dtype=np.int32)
     x = scipy.sparse.csc_array((free[flat].astype(float), flat, starts), (size, len(ids)))

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from nightmill.tasks.ctr.maths import rates, trees
+from nightmill.tasks.ctr.maths import kernels, rates, trees
 from nightmill.tasks.ctr.maths.arrays import Arrays, Floats, Impressions, Ints, pooled
 from nightmill.tasks.ctr.maths.models import DEEP
 from nightmill.tasks.ctr.records import Shape, Trial
@@ -81,8 +81,6 @@ class Shallow:
     """Poly2 and GBDT-LR are LR over more inputs: pairs of values, and the trees' leaves."""
 
     def __init__(self, trial: Trial, shape: Shape, state: Arrays) -> None:
-        from nightmill.tasks.ctr.maths import kernels  # numba
-
         by_model = {"fm": kernels.factorised, "ffm": kernels.field_aware, "mlr": kernels.mixture}
         self._state, self._kernel = state, by_model.get(trial.model, kernels.linear)
         tables = tuple(state[name] for name in ("bias", *_LINEAR, *_VECTORS) if name in state)

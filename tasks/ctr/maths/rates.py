@@ -12,6 +12,7 @@ import pandas as pd
 
 from nightmill.tasks.ctr.maths import trees
 from nightmill.tasks.ctr.maths.arrays import Array, Arrays, Floats, Impressions, Ints
+from nightmill.tasks.ctr.maths.kernels import leaves
 from nightmill.tasks.ctr.records import Shape, Trial
 from nightmill.tasks.learning.metrics import log_loss
 
@@ -173,8 +174,6 @@ class Rates:
         state["keys"], state["counts"] = np.concatenate(keys), np.concatenate(counts)
 
     def logits(self, codes: Ints) -> Floats:
-        from nightmill.tasks.ctr.maths.kernels import leaves  # numba
-
         forest = [self._state[name] for name in ("roots", "nodes", "masks")]
         blocks = np.split(codes, range(_SCORING_ROWS, len(codes), _SCORING_ROWS))
         values = self._state["leaf_values"]

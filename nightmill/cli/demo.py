@@ -20,7 +20,9 @@ def family_jobs(family: str, folder: Path, scale: int = 1) -> list[tuple[str, di
     return list(importlib.import_module(f"nightmill.tasks.{family}.demo").jobs(folder, scale))
 
 
-def run_demo(folder: Path) -> None:
+def demo(*, folder: Path = Path("nightmill-demo")) -> None:
+    """Run every family on generated data. Inputs, database and reports go into FOLDER."""
+    folder = folder.absolute()
     print(f"All data in this demo is generated, and none of it is real. It is kept in {folder}")
     own = {"database_url": "", "artifact_url": "", "broker_url": EMBEDDED_BROKER, "config": Path()}
     client = Client(home=folder / "home", jobs="", **own)  # type: ignore[arg-type]
@@ -47,7 +49,7 @@ def run_demo(folder: Path) -> None:
                     reports.append(folder / "reports" / f"{job['job']}-{handle.id}.html")
                     reports[-1].write_text(offline_page(handle), encoding="utf-8")
                     has_failed |= job["state"] != "succeeded"
-            if worker.poll() is not None:
+            if processes.has_ended(worker):
                 sys.exit(f"The demo's worker stopped: see {log}")
     except KeyboardInterrupt:
         for handle in running.values():

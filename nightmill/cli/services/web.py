@@ -1,0 +1,15 @@
+"""`web`."""
+
+import uvicorn
+
+from nightmill.cli.services.listening import LOOPBACK, check_free, token_place
+from nightmill.client import Client
+from nightmill.web.app import create_app
+
+
+def web(*, port: int = 8000, host: str = LOOPBACK) -> None:
+    check_free(host, port, "--port")
+    client = Client()
+    app = create_app(client)
+    print(f"Dashboard: http://{host}:{port} ({token_place(client.store.settings)})", flush=True)
+    uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=3)
