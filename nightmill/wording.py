@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
+from nightmill.storage.history import Work
 from nightmill.storage.registry import Listed
 from nightmill.tasks.reports import number
 
@@ -39,6 +40,14 @@ def inspection_grid(found: "Inspection") -> tuple[list[str], list[list[Any]]]:
         samples = " | ".join(shown(*pair) for pair in zip_longest(one.samples, one.read_as))
         rows.append([one.name, one.role, one.unit, one.blanks, samples])
     return ["column", "role", "unit", "blanks", "samples"], rows
+
+
+def work(done: Work) -> str:
+    return (
+        f"Its work took {done['seconds']:,.1f} s, of which {done['critical_path_seconds']:,.1f} s "
+        "had to run one chunk after another. More workers can make it at most "
+        f"{done['parallelism']:.1f} times as fast as one process."
+    )
 
 
 def local_time(stamp: str | None) -> str:

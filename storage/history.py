@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from nightmill.storage import dispatch, schema
 from nightmill.storage.errors import NotFound
 from nightmill.storage.schema import jobs, outputs
-from nightmill.storage.statements import Query, columns, given
+from nightmill.storage.statements import ZERO, Query, columns, given
 
 
 class StoredJob(NamedTuple):
@@ -53,11 +53,18 @@ class Summary(TypedDict):
     hold_up: NotRequired[str | None]
 
 
+class Work(TypedDict):
+    seconds: float  # of all its chunks, and of storing its rows
+    critical_path_seconds: float  # of the longest chain of those, each waiting for the one before
+    parallelism: float  # their ratio: the most that more workers can gain over one process
+
+
 class Details(Summary):
     result: Any
     params: dict[str, Any]
     tables: dict[str, int]
     code_versions: list[str]
+    work: Work | None
     warnings: list[str]
 
 
@@ -90,6 +97,7 @@ class Finished(NamedTuple):
     result: str | None  # None if it has failed for good
     error: str | None
     commit_number: int
+    seconds: float = 0  # of its last attempt
 
 
 class StepLoad(NamedTuple):
@@ -112,9 +120,10 @@ _IS_THE_JOB = jobs.c.id == given("id")
 _SUMMARIES = sa.select(*(jobs.c[name] for name in Summary.__annotations__ if name in jobs.c))
 _SUMMARY = _SUMMARIES.where(_IS_THE_JOB)
 _STORED = sa.select(*columns(StoredJob, jobs)).where(_IS_THE_JOB)
+CHUNK_SECONDS = _chunks.finished_at - _chunks.started_at
 _FINISHED_SINCE = Query(
     Finished,
-    sa.select(*columns(Finished, schema.chunks))
+    sa.select(*columns(Finished, schema.chunks, seconds=sa.func.coalesce(CHUNK_SECONDS, ZERO)))
     .where(_chunks.job_id == given("id"), _chunks.commit_number > given("number"))
     .order_by(_chunks.commit_number),
 )
@@ -182,8 +191,8 @@ def report(connection: sa.Connection, job_id: str) -> Any:
 
 def details(connection: sa.Connection, job_id: str) -> Details:
     found = summary(connection, job_id)
-    query = sa.select(jobs.c.params, jobs.c.result, jobs.c.code_version).where(_IS_THE_JOB)
-    params, result, submitted_version = _row(connection, query, job_id)
+    query = sa.select(jobs.c["params", "result", "code_version", "work_seconds", "path_seconds"])
+    params, result, submitted_version, *work = _row(connection, query.where(_IS_THE_JOB), job_id)
     versions = sa.select(_chunks.code_version).distinct()
     versions = versions.where(_chunks.job_id == job_id, _chunks.state == "succeeded")
     code_versions = sorted(connection.scalars(versions)) or [submitted_version]
@@ -206,7 +215,16 @@ def details(connection: sa.Connection, job_id: str) -> Details:
         "params": json.loads(params),
         "tables": {name: int(count) for name, count in connection.execute(tables).all()},
         "code_versions": code_versions,
+        "work": _work(*work) if all(work) else None,
         "warnings": [warning for warning in warnings if warning],
+    }
+
+
+def _work(total: float, path: float) -> Work:
+    return {
+        "seconds": round(total, 3),
+        "critical_path_seconds": round(path, 3),
+        "parallelism": round(total / path, 2),
     }
 
 

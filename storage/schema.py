@@ -60,6 +60,8 @@ jobs = Table(
     Column("destination", Text),
     Column("deliver_at", Double),  # while its rows have yet to arrive there
     Column("delivery_error", Text),
+    Column("work_seconds", Double),  # of all its chunks, once it has succeeded
+    Column("path_seconds", Double),  # and of the longest chain of them
     sa.CheckConstraint(
         "state IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')", name="job_state"
     ),

@@ -106,7 +106,7 @@ class Flows:
             calls = flow.replay.advance(finished)
         if flow.replay.done:
             with using(flow.context):
-                return publish(self._store, claim, job, flow.replay.value)
+                return publish(self._store, claim, job, flow.replay)
         wanted = [
             jobs.NewChunk(
                 call.key,

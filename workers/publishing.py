@@ -1,6 +1,7 @@
 """Ends a job together with its rows, its model and its result."""
 
 import json
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,13 +16,15 @@ from nightmill.storage.references import Artifact
 from nightmill.storage.store import Store
 from nightmill.tasks.engine.codec import ANY, to_json
 from nightmill.tasks.engine.outcome import Outcome, Rows
+from nightmill.tasks.engine.replay import Replay
 from nightmill.tasks.reports import Report, stored_report
 
 
 def publish(
-    store: Store, claim: attempts.Claim, job: StoredJob, outcome: Outcome
+    store: Store, claim: attempts.Claim, job: StoredJob, replay: Replay
 ) -> Sequence[Message]:
-    loads = []
+    outcome: Outcome = replay.value
+    loads, started = [], time.monotonic()
     for table, given in outcome.tables.items():
         from nightmill.storage.results.loading import Load  # Arrow, which many jobs do without
 
@@ -40,7 +43,7 @@ def publish(
 
     payload = ANY.dumps(outcome.model.payload) if outcome.model else ""
 
-    def write(connection: sa.Connection) -> tuple[str, str | None]:
+    def write(connection: sa.Connection) -> attempts.Published:
         for load in loads:
             load.write(connection, job)
         if outcome.input and loads:
@@ -60,6 +63,8 @@ def publish(
         if added:
             plain = json.loads(to_json(result or {}))
             result = (plain if isinstance(plain, dict) else {"value": plain}) | added
-        return to_json(result), to_json(stored_report(report)) if report else None
+        page = to_json(stored_report(report)) if report else None
+        work, path = (seconds + time.monotonic() - started for seconds in replay.work_and_path)
+        return attempts.Published(to_json(result), page, work, path)
 
     return attempts.succeed(store.db, claim, write)

@@ -15,7 +15,7 @@ from nightmill.storage.history import Summary
 from nightmill.storage.references import Artifact
 from nightmill.storage.settings import Settings
 from nightmill.tasks.engine import catalogue
-from nightmill.wording import brief, local_time, parameter
+from nightmill.wording import brief, local_time, parameter, work
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
@@ -70,6 +70,8 @@ def show(id: str, *, json: bool = False) -> None:
         display.say(f"Job {id}: {job['job']}, {job['state']}, {_chunks(job)} chunks")
         versions = ", ".join(job["code_versions"])
         display.say(f"Name {job['name']}, submitted {_submitted(job)}, code {versions}")
+        if job["work"]:
+            display.say(work(job["work"]))
         for key, value in job["params"].items():
             if shown := parameter(value):
                 display.say(f"  {key}: {shown}")

@@ -16,7 +16,7 @@ from nightmill.storage.curves import Points
 from nightmill.storage.history import timestamp
 from nightmill.tasks.reports import Chart, Series, counted, number
 from nightmill.web import browsing, charts
-from nightmill.wording import brief, parameter, reading_lines, role
+from nightmill.wording import brief, parameter, reading_lines, role, work
 
 STATIC = Path(__file__).with_name("static")
 templates = Environment(
@@ -55,6 +55,7 @@ def _for_pages(text: str) -> str:
 templates.filters |= {
     "number": number,
     "brief": brief,
+    "work": work,
     "time": _time,
     "counted": counted,
     "for_pages": _for_pages,

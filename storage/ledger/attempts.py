@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from nightmill.storage import dispatch
 from nightmill.storage.database import Database
 from nightmill.storage.dispatch import IS_IN_FLIGHT, Held, Message
-from nightmill.storage.history import Finished
+from nightmill.storage.history import CHUNK_SECONDS, Finished
 from nightmill.storage.ledger.jobs import (
     ENDED,
     FLOW,
@@ -64,6 +64,13 @@ class Committed(NamedTuple):
     flow: Claim | None  # to advance, if that was the last chunk which it waited for
     to_send: Sequence[Message]
     chunk: Finished
+
+
+class Published(NamedTuple):
+    result: str
+    report: str | None
+    work_seconds: float
+    path_seconds: float
 
 
 class _Overdue(NamedTuple):
@@ -133,14 +140,15 @@ _COUNT_COMMIT = Query(
 )
 _other = chunks.alias("other")
 _STORE_RESULT = Query(
-    bool,
+    lambda others_left, seconds: (bool(others_left), float(seconds)),
     sa.update(chunks)
     .where(_IS_MINE)
     .values(state="succeeded", deadline=sa.null(), finished_at=NOW)
     .returning(
         sa.exists()
         .where(_other.c.job_id == given("of_job"), _other.c.id != given("of_chunk"))
-        .where(_other.c.commit_number.is_(None), _other.c.barrier == given("of_barrier"))
+        .where(_other.c.commit_number.is_(None), _other.c.barrier == given("of_barrier")),
+        CHUNK_SECONDS,
     ),
 )
 _CLAIM_FLOW = Query(
@@ -153,7 +161,7 @@ def commit(
 ) -> Committed:
     with db.write() as connection:
         job = _COUNT_COMMIT.first(connection, of_job=chunk.job_id)
-        others_left = job and _STORE_RESULT.first(
+        stored = job and _STORE_RESULT.first(
             connection,
             **_identity(chunk),
             of_job=job.id,
@@ -162,10 +170,11 @@ def commit(
             commit_number=job.commits,
             code_version=code_version,
         )
-        if job is None or others_left is None:
+        if job is None or stored is None:
             raise Refused
+        others_left, seconds = stored
         _keep(connection, chunk, notes)
-        finished = Finished(chunk.key or "", result, None, job.commits)
+        finished = Finished(chunk.key or "", result, None, job.commits, seconds)
         if others_left:
             return Committed(None, dispatch.take(connection, chunk.route), finished)
         flow = NewChunk(queue=job.queue)
@@ -220,14 +229,14 @@ def extend(
 
 
 def succeed(
-    db: Database, flow: Claim, publish: Callable[[sa.Connection], tuple[str, str | None]]
+    db: Database, flow: Claim, publish: Callable[[sa.Connection], Published]
 ) -> Sequence[Message]:
-    """Ends a job together with what `publish` writes. It returns the result and the report."""
+    """Ends a job together with what `publish` writes."""
     with db.write() as connection:
         # Rows first: a long load must not hold the locks that renewing leases needs.
-        result, report = publish(connection)
+        published = publish(connection)
         _close_flow(connection, flow)
-        _FINISH.run(connection, of_job=flow.job_id, result=result, report=report)
+        _FINISH.run(connection, of_job=flow.job_id, **published._asdict())
         end(connection, flow.job_id, "succeeded")
         return dispatch.take(connection, flow.route)
 

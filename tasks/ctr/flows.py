@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from nightmill import (
     DataError,
@@ -19,6 +20,7 @@ from nightmill.tasks.ctr.maths import models
 from nightmill.tasks.ctr.records import (
     JUDGE,
     TRAIN,
+    TREE_ROWS,
     VALIDATE,
     Blend,
     Chosen,
@@ -44,6 +46,7 @@ _CHUNK_MICROSECONDS = 10e6  # the work that a lost worker takes with it
 _INTERACTION_GAIN = 0.005  # the share of LR's log loss beyond which a gain is more than noise
 _LARGE_ROWS = 200_000  # past this, one shard is enough to compare trials by
 _REFIT_ROWS = 1_000_000  # past this, the held-out rows are too few to be worth a second fit
+_SCOUTING_ROWS = 40_000  # on a much larger log, trees are compared after growing on so many
 _LEADERS = 3  # models whose settings are searched: the default budget gives each two trials
 _MAX_MEMBERS = 4  # each adds to the time of every prediction
 
@@ -252,6 +255,8 @@ class Trainer:
 
     async def race(self, trials: list[Trial], earlier: list[Timed]) -> list[Timed]:
         """After a first stretch, only the better part of all trials so far goes on."""
+        if not trials:
+            return []
         started = await gather(self.train(Timed(Run(t)), self.first_visits(t)) for t in trials)
         losses = sorted(self._early_loss(one.run) for one in earlier + started)
         bar = losses[min(max(len(losses) // (4 if self.is_large else 2), 1), len(losses) - 1)]
@@ -274,6 +279,10 @@ class Trainer:
             return self.settings.trials or (2 if self.is_large else 4)
         return self.settings.trials or 13
 
+    @property
+    def scouts(self) -> bool:
+        return self.budget > 1 and self.data.shape.rows > 2 * _SCOUTING_ROWS
+
     async def search(self) -> list[Timed]:
         """Half the budget tries models at their defaults; the rest tries the leaders' settings."""
         given, names = self.settings, list(models.SPACES)[: self.budget // 2 + 1]
@@ -281,10 +290,16 @@ class Trainer:
 
         async def trial(name: str, settings: Settings) -> Trial:
             bfloat16 = name in models.DEEP and await training.fast_bfloat16().on(given.gpu_queue)
-            return Trial(name, settings, given.seed, bfloat16)
+            is_scout = name in models.BOOSTED and self.scouts
+            return Trial(
+                name, settings, given.seed, bfloat16, _SCOUTING_ROWS if is_scout else TREE_ROWS
+            )
 
         async def at_defaults(names: list[str]) -> list[Trial]:
             return await gather(trial(n, models.defaults(n, given.fixed)) for n in names)
+
+        async def alone(name: str) -> list[Timed]:
+            return await self.race(await at_defaults([name]), board)
 
         async def proposed(name: str, count: int) -> list[Trial]:
             runs = (one.run for one in board if one.run.trial.model == name)
@@ -295,9 +310,14 @@ class Trainer:
             return await gather(trial(name, settings) for settings in some)
 
         progress(0.2, "trying models")
-        board = await self.race(await at_defaults(names), [])
+        # On a large log trees take as long as a deep model, which then does not wait for them.
+        slow = [name for name in names if name in models.BOOSTED and self.scouts]
+        board: list[Timed] = await self.race(
+            await at_defaults([n for n in names if n not in slow]), []
+        )
         if given.model == "auto" and not given.trials and _embeddings_pay(board):
-            board += await self.race(await at_defaults(["deepfm"]), board)
+            slow.append("deepfm")
+        board += chain(*await gather(alone(name) for name in slow))
         leaders = [one.run.trial.model for one in _best_first(board)[:_LEADERS]]
         while (left := self.budget - len(board)) > 0:
             progress(0.2 + 0.7 * len(board) / self.budget, "trying settings")
@@ -306,7 +326,22 @@ class Trainer:
             if not (trials := [one for some in proposals for one in some]):
                 break
             board += await self.race(trials, board)
-        return _best_first(board)
+        return _best_first(await self._regrown(board))
+
+    async def _regrown(self, board: list[Timed]) -> list[Timed]:
+        """Each model's best scout grows its trees again on more rows, unless LR has beaten it."""
+        linear = (self._early_loss(one.run) for one in board if one.run.trial.model == "lr")
+        bar = min(linear, default=math.inf)
+        best = {one.run.trial.model: one.run for one in reversed(_best_first(board))}
+
+        async def regrown(timed: Timed) -> Timed:
+            run, trial = timed.run, timed.run.trial
+            is_hopeful = run is best[trial.model] and self._early_loss(run) < bar
+            if trial.tree_rows == TREE_ROWS or not is_hopeful:
+                return timed
+            return await self.finish(Timed(Run(replace(trial, tree_rows=TREE_ROWS)), timed.seconds))
+
+        return await gather(map(regrown, board))
 
     async def refit(self, run: Run, member: Member) -> Member | None:
         """The member trained again, for as long as was best."""

@@ -16,6 +16,7 @@ Purpose = Literal["train", "update", "describe"]
 Kind = Literal["category", "number", "date", "time", "clock", "list", "text"]
 Settings = dict[str, float]
 DROPPED, TRAIN, VALIDATE, JUDGE = range(4)  # the roles of rows
+TREE_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Trial:
     settings: Settings
     seed: int = 0
     bfloat16: bool = False
+    tree_rows: int = TREE_ROWS  # the most that its trees grow on
 
 
 @dataclass(frozen=True)

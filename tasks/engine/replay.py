@@ -32,6 +32,7 @@ class _Strand:
     place: int = 0
     path: str = ""  # which sub-flow of which, the same in every replay
     started: int = 0  # sub-flows
+    reached_at: float = 0  # the seconds until it could be here, with a worker for every chunk
     calls: Counter[str] = field(default_factory=Counter)
 
 
@@ -42,6 +43,8 @@ class _Gathering:
     strand: _Strand
     values: list[Any] | None
     missing: int = 0
+    starts_at: float = 0
+    ends_at: float = 0
     error: Exception | None = None
 
 
@@ -56,12 +59,14 @@ class _Run:
     """Stays suspended between calls, so that a long flow costs the same for each round."""
 
     def __init__(self, flow: Awaitable[Any]) -> None:
-        self._ready = deque([_Gathering(_Strand(flow.__await__()), None)])
+        self._root = _Strand(flow.__await__())
+        self._ready = deque([_Gathering(self._root, None)])
         self._finished: dict[str, Finished] = {}
         self._waits: dict[str, _Wait] = {}
         self._wanted: list[_Wait] = []
         self._unawaited: dict[Call[Any], None] = {}
         self._shared: dict[str, object] = {}
+        self._ends_at: dict[str, float] = {}  # each chunk, with a worker for every one
         self.done, self.value = False, None
 
     def advance(self, finished: Sequence[Finished]) -> list[_Wait]:
@@ -81,10 +86,15 @@ class _Run:
         wanted, self._wanted = self._wanted, []
         return [wait for wait in wanted if wait.call.key in self._waits]
 
+    @property
+    def work_and_path(self) -> tuple[float, float]:
+        return sum(self._finished[key].seconds for key in self._ends_at), self._root.reached_at
+
     def _run_ready(self) -> None:
         while self._ready and not self.done:
             ended = self._ready.popleft()
             strand, coroutine = ended.strand, ended.strand.coroutine
+            strand.reached_at = ended.ends_at
             caller = CALLER.set(partial(self._place, strand))
             try:
                 awaited = (
@@ -92,13 +102,13 @@ class _Run:
                 )
             except StopIteration as end:
                 if strand.parent:
-                    self._fill(strand.parent, strand.place, end.value)
+                    self._fill(strand.parent, strand.place, end.value, strand.reached_at)
                 else:
                     self.done, self.value = True, end.value
             except Exception as error:
                 if not strand.parent:
                     raise
-                self._break(strand.parent, error)
+                self._break(strand.parent, error, strand.reached_at)
             else:
                 self._suspend(strand, awaited)
             finally:
@@ -118,7 +128,8 @@ class _Run:
     def _suspend(self, strand: _Strand, awaited: Any) -> None:
         if not isinstance(awaited, Gather):
             raise DataError("A flow can await only steps, gather() and other flows; not asyncio.")
-        gathering = _Gathering(strand, [None] * len(awaited.parts), len(awaited.parts))
+        count, now = len(awaited.parts), strand.reached_at
+        gathering = _Gathering(strand, [None] * count, count, now, now)
         if not awaited.parts:
             self._ready.append(gathering)
         barrier = None
@@ -128,7 +139,7 @@ class _Run:
                 child = _Strand(
                     part.__await__(), gathering, place, f"{strand.path}/{strand.started}"
                 )
-                self._ready.append(_Gathering(child, None))
+                self._ready.append(_Gathering(child, None, ends_at=now))
                 continue
             self._unawaited.pop(part, None)
             if part.key in self._finished:
@@ -142,21 +153,23 @@ class _Run:
 
     def _deliver(self, gathering: _Gathering, place: int, call: Call[Any]) -> None:
         chunk = self._finished[call.key]
+        at = self._ends_at.setdefault(call.key, gathering.starts_at + max(chunk.seconds, 0))
         if chunk.result is None:
-            self._break(gathering, StepFailed(chunk.error))
+            self._break(gathering, StepFailed(chunk.error), at)
         else:
-            self._fill(gathering, place, call.step.result.loads(chunk.result))
+            self._fill(gathering, place, call.step.result.loads(chunk.result), at)
 
-    def _fill(self, gathering: _Gathering, place: int, value: Any) -> None:
+    def _fill(self, gathering: _Gathering, place: int, value: Any, at: float) -> None:
         assert gathering.values is not None
         gathering.values[place] = value
+        gathering.ends_at = max(gathering.ends_at, at)
         gathering.missing -= 1
         if not gathering.missing:
             self._ready.append(gathering)
 
-    def _break(self, gathering: _Gathering, error: Exception) -> None:
+    def _break(self, gathering: _Gathering, error: Exception, at: float) -> None:
         if gathering.error is None:
-            gathering.error = error
+            gathering.error, gathering.ends_at = error, max(gathering.ends_at, at)
             self._ready.append(gathering)
 
 
@@ -176,6 +189,11 @@ class Replay:
     @property
     def value(self) -> Any:
         return self._run.value
+
+    @property
+    def work_and_path(self) -> tuple[float, float]:
+        """The seconds of all its chunks, and of the longest chain of them: its critical path."""
+        return self._run.work_and_path
 
     def advance(self, finished: Sequence[Finished]) -> list[tuple[Call[Any], str]]:
         """Takes the chunks ended since last time; gives the calls now awaited, with barriers."""

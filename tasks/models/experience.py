@@ -40,9 +40,9 @@ class Seen:
     def of(cls, sheet: Sheet, name: str) -> Self:
         role = sheet.role(name)
         try:
-            values = _values(sheet, name, role)
+            values, rows = _values(sheet, name, role)
         except DataError:  # so the model cannot have read it as that either
-            values = _values(sheet, name, role := "text")
+            values, rows = _values(sheet, name, role := "text")
         known = values[pd.notna(values)]
         if role in ("number", "date") and len(known):
             first, last = np.quantile(known, [0.01, 0.99])
@@ -55,15 +55,15 @@ class Seen:
                 role, float(sane.min()), float(sane.max()), edges.tolist(), is_clock=is_clock
             )
         elif role == "category" and not sheet.holds_lists(name):
-            rows = pd.Series(known).value_counts()
-            is_closed = bool(
-                len(rows) <= _MOST_CATEGORIES and (rows == 1).sum() < _RARE * len(known)
+            counts = pd.Series(np.bincount(rows)).groupby(values, sort=False).sum()
+            is_closed = (
+                len(counts) <= _MOST_CATEGORIES and (counts == 1).sum() < _RARE * counts.sum()
             )
-            names = rows.index.tolist()
+            names = counts.sort_values(ascending=False, kind="stable").index.tolist()
             seen = cls(role, categories=names[: 3 * _BINS], known=names if is_closed else [])
         else:
-            seen, values = cls("text"), _values(sheet, name, "text")
-        seen.counts.extend(seen.count(values))
+            seen, (values, rows) = cls("text"), _values(sheet, name, "text")
+        seen.counts.extend(seen.count(values, rows))
         return seen
 
     def after(self, earlier: "Seen") -> "Seen":
@@ -74,19 +74,19 @@ class Seen:
         low, high = min(self.low, earlier.low), max(self.high, earlier.high)
         return replace(self, low=low, high=high, known=known)
 
-    def count(self, values: NDArray[np.generic]) -> list[int]:
+    def count(self, values: NDArray[np.generic], rows: NDArray[np.integer]) -> list[int]:
         if self.role in ("number", "date"):
             bins, size = np.searchsorted(self.edges, values.astype(float)), len(self.edges) + 1
         else:
             common = self.categories
             bins, size = pd.Index(common, object).get_indexer(values) + 1, len(common) + 1
         counts: list[int] = np.bincount(
-            np.where(pd.isna(values), size, bins), None, size + 1
+            np.where(pd.isna(values), size, bins)[rows], None, size + 1
         ).tolist()
         return counts
 
     def doubts(self, values: NDArray[np.generic]) -> dict[str, NDArray[np.bool_]]:
-        """The rows of each kind that the model has not learnt from."""
+        """The values of each kind that the model has not learnt from."""
         is_blank = pd.isna(values)
         found = {"is blank or unreadable": is_blank & (self.counts[-1] < _RARE * sum(self.counts))}
         if self.role in ("number", "date"):
@@ -106,11 +106,12 @@ def _plain(amount: float) -> str:
     return f"{amount:.0f}" if amount % 1 == 0 and abs(amount) < 10_000 else number(amount)
 
 
-def _values(sheet: Sheet, name: str, role: str) -> NDArray[np.generic]:
+def _values(sheet: Sheet, name: str, role: str) -> tuple[NDArray[np.generic], NDArray[np.integer]]:
+    """The values, and each row's index into them, so that a repeated cell is judged once."""
     if role in ("number", "date"):
-        return sheet.quantities(name, role)
-    tidy = spelling if role == "category" else bool
-    return sheet.each(name, lambda cell: None if is_missing(cell) else tidy(cell), object)
+        return sheet.quantities(name, role), np.arange(len(sheet))
+    tidy, (rows, cells) = spelling if role == "category" else bool, sheet.distinct(name)
+    return np.array([None if is_missing(cell) else tidy(cell) for cell in cells], object), rows
 
 
 def judge(columns: Mapping[str, Seen], sheet: Sheet) -> tuple[NDArray[np.object_], Counts]:
@@ -118,11 +119,11 @@ def judge(columns: Mapping[str, Seen], sheet: Sheet) -> tuple[NDArray[np.object_
     quiet, counts = sheet.uncounted(), {}
     warnings = np.full(len(sheet), "", object)
     for name, seen in columns.items():
-        values = _values(quiet, name, seen.role)
+        values, rows = _values(quiet, name, seen.role)
         if not sheet.is_request:
-            counts[name] = seen.count(values)
-        for doubt, rows in seen.doubts(values).items():
-            warnings[rows] += f"{name} {doubt}. "
+            counts[name] = seen.count(values, rows)
+        for doubt, is_doubted in seen.doubts(values).items():
+            warnings[is_doubted[rows]] += f"{name} {doubt}. "
     return warnings, counts
 
 

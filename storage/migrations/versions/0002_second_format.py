@@ -54,6 +54,8 @@ def upgrade() -> None:
     _restart_jobs()
     _follow_chunks()
     _remember_what_is_owed()
+    op.add_column("jobs", sa.Column("work_seconds", sa.Double()))
+    op.add_column("jobs", sa.Column("path_seconds", sa.Double()))
 
 
 def _remember_what_is_owed() -> None:

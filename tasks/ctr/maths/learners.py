@@ -66,7 +66,7 @@ def boosted_state(
     if trial.model == "gbdt-rates":
         return rates.first_state(trial, shape, training, validation)
     inputs = trees.TreeInputs(plan := trees.plan_of(shape))
-    rows = training.take(slice(trees.MAX_ROWS))
+    rows = training.take(slice(trial.tree_rows))
     held = validation and validation._replace(codes=inputs.of(validation.codes))
     rows = rows._replace(codes=inputs.of(rows.codes))
     forest, values = trees.grow(trial, rows, held, inputs.categories)

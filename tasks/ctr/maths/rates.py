@@ -115,7 +115,7 @@ def first_state(
     order = (
         np.arange(len(training.codes)) if training.times is None else (-training.times).argsort()
     )
-    sample = order[: trees.MAX_ROWS]
+    sample = order[: trial.tree_rows]
     found = others(training, crosses)
     columns = [model.bytes_of(shown[sample], clicks[sample]) for shown, clicks in found]
     rows = training.take(sample)

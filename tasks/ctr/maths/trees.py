@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 from nightmill.tasks.ctr.maths.arrays import Arrays, Impressions, Ints, pooled
 from nightmill.tasks.ctr.records import Shape, Trial
 
-MAX_ROWS = 200_000  # these four bound the time that growing the trees takes
+# These, and a trial's `tree_rows`, bound the time that growing the trees takes.
 _MAX_TREES = 500
 _MAX_CATEGORIES = 100  # the commonest of a field
 _MAX_LIST_VALUES = 30
+_BINNING_ROWS = 30_000
 _CODES = 256  # an input is one byte
 
 
@@ -69,7 +70,11 @@ def grow(
         "verbosity": -1,
     }
     inputs, clicks, weights, _ = training
-    rows = lightgbm.Dataset(inputs, clicks, weight=weights, categorical_feature=categories)
+    # Inputs of one byte need few rows to find their bins, and are too dense to bundle.
+    binning = {"bin_construct_sample_cnt": _BINNING_ROWS, "enable_bundle": False}
+    rows = lightgbm.Dataset(
+        inputs, clicks, weight=weights, categorical_feature=categories, params=binning
+    )
     booster = lightgbm.train(
         parameters | own,
         rows,
