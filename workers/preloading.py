@@ -14,6 +14,7 @@ def preload(kind: str) -> None:
     """
     if catalogue.is_built_in(kind):
         gc.disable()
+        load_lightgbm_alone()
         importlib.import_module(f"nightmill.tasks.{kind.partition('.')[0]}.flows")
         importlib.import_module("nightmill.storage.results.loading")
         gc.enable()

@@ -17,6 +17,7 @@ from nightmill import (
 )
 from nightmill.tasks.cars import reports, steps, stock
 from nightmill.tasks.cars.records import (
+    CAUTION,
     MEMBERS,
     SETTINGS,
     CarModel,
@@ -307,7 +308,7 @@ class Trainer:
             steps.fit_member(dataset, member, settings, self.settings.seed + at)
             for at, member in enumerate(plan)
         )
-        return Valuation(dataset.encoder, dataset.scales, members)
+        return Valuation(dataset.encoder, dataset.scales, members, 0, CAUTION)
 
     async def _evolve_settings(self) -> tuple[dict[str, float], list[float]]:
         """Judged on the validation rows, so that the held-out rows stay unseen."""

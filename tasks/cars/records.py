@@ -13,14 +13,14 @@ RegressorKind = Literal[
 # name: (default, least, most). The genetic algorithm searches between the two, by ratios.
 SETTINGS = {
     "penalty": (1.0, 0.2, 5.0),
-    "tree_rate": (0.05, 0.02, 0.12),
+    "tree_rate": (0.14, 0.05, 0.3),
     "leaves": (24.0, 6.0, 96.0),
     "leaf_rows": (6.0, 2.0, 40.0),
-    "column_share": (0.4, 0.15, 1.0),
-    "decay": (1.0, 0.2, 4.0),
+    "column_share": (0.7, 0.15, 1.0),
+    "decay": (0.4, 0.1, 2.0),
     "dropout": (0.15, 0.04, 0.45),
     "rate": (0.01, 0.003, 0.03),
-    "noise": (2.0, 0.7, 6.0),
+    "noise": (1.6, 0.7, 6.0),
     "nearness": (0.57, 0.25, 1.3),
 }
 
@@ -71,6 +71,8 @@ class Member:
     needs: list[str] = field(default_factory=list)
 
 
+CAUTION = 0.3  # from 0.2 to 0.45 is as good, on the training rows of five markets' files
+
 # The slowest goes first. The weights are where learning the blend starts: about the mean of those
 # learnt on the training rows of five markets' files. A random forest earned none on any.
 MEMBERS = [
@@ -85,11 +87,17 @@ MEMBERS = [
 
 @dataclass(frozen=True)
 class Valuation:
-    """The weighted geometric mean of its members' prices."""
+    """The weighted geometric mean of its members' prices, less a discount.
+
+    A price that is too high costs more percent than one as far too low, so the least percentage
+    error lies under the middle of a log-price forecast, and further under where that is unsure.
+    """
 
     encoder: Artifact
     scales: Artifact
     members: list[Regressor]
+    discount: float = 0.01  # on every car, as in the ensembles of format 1
+    caution: float = 0  # a further one, for each unit of the members' disagreement in log price
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Prices listings with a stored model."""
 
-import importlib
 from types import ModuleType
 
 import numpy as np
@@ -9,24 +8,33 @@ import pyarrow as pa
 from nightmill import DataError, Model, Scores, Sheet, artifacts, log, restored
 from nightmill.tasks.cars.inputs import makes
 from nightmill.tasks.cars.inputs.placeholders import is_placeholder
-from nightmill.tasks.cars.maths import blending, classic
+from nightmill.tasks.cars.maths import (
+    blending,
+    boosted,
+    classic,
+    embedding,
+    extra_trees,
+    kernel,
+    trees,
+)
 from nightmill.tasks.cars.maths.columns import Columns
 from nightmill.tasks.cars.maths.design import Arrays, Design, marks_of
 from nightmill.tasks.cars.maths.intervals import Estimates, bounds
-from nightmill.tasks.cars.records import CarModel, RegressorKind, Valuation
+from nightmill.tasks.cars.records import CarModel, Valuation
 from nightmill.tasks.learning.features import Encoded, Encoder
 from nightmill.tasks.learning.network import Floats, Network
 
+# Each module has a `fit` and a `predictor`.
+REGRESSORS: dict[str, ModuleType] = {
+    "kernel": kernel,
+    "trees": trees,
+    "boosted": boosted,
+    "extra_trees": extra_trees,
+    "embedding": embedding,
+}
 _ROWS_AT_ONCE = 10_000
-# A price that is too high costs more percent than one as far too low, so the least percentage
-# error lies a little under the middle of a log-price forecast.
-_UNDER_THE_MIDDLE = 0.99
 _LEAST_DISAGREEMENT = 0.02  # in log price; members agree more closely than this only by chance
-
-
-def regressor(kind: RegressorKind) -> ModuleType:
-    """The module with its `fit` and `predictor`. It loads late, since some need LightGBM."""
-    return importlib.import_module(f"nightmill.tasks.cars.maths.{kind}")
+_MOST_DISAGREEMENT = 0.2  # that lowers a price
 
 
 class Valuer:
@@ -36,6 +44,7 @@ class Valuer:
         self.columns = Columns(self.encoder)
         self._weights = np.array([member.weight for member in valuation.members])
         self._needs = np.array([np.isin(self.columns.names, m.needs) for m in valuation.members])
+        self._kept, self._caution = np.log(1 - valuation.discount), valuation.caution
         self._classic: Arrays | None = None
         self._predictors = []
         for member in valuation.members:
@@ -43,10 +52,10 @@ class Valuer:
             if member.kind in ("linear", "network"):
                 self._classic = arrays
             else:
-                self._predictors.append(regressor(member.kind).predictor(arrays))
+                self._predictors.append(REGRESSORS[member.kind].predictor(arrays))
 
-    def design(self, encoded: Encoded) -> Design:
-        return Design.of(self.encoder, encoded, self._scales["knots"])
+    def design(self, encoded: Encoded, levels: Floats | None = None) -> Design:
+        return Design.of(self.encoder, encoded, self._scales["knots"], levels)
 
     def logs(self, encoded: Encoded) -> Floats:
         """(member, row): each one's log price."""
@@ -61,13 +70,16 @@ class Valuer:
             )
             prices = np.maximum(least + (scaled[0] + 1) / 2 * (most - least), least)
             return np.asarray(np.log(prices))
-        design = self.design(encoded)
-        return np.array([one(design) + np.log(_UNDER_THE_MIDDLE) for one in self._predictors])
+        design = self.design(encoded, self._scales.get("levels"))
+        return np.array([one(design) + self._kept for one in self._predictors])
 
     def estimates(self, encoded: Encoded) -> Estimates:
         logs, blanks = self.logs(encoded), self.columns.blanks(encoded)
-        prices = np.exp(blending.blend(logs, self._weights, self._needs @ blanks.T))
-        disagreement = np.log(logs.std(axis=0) + _LEAST_DISAGREEMENT)
+        is_out = self._needs @ blanks.T
+        middle = blending.blend(logs, self._weights, is_out)
+        spread = blending.blend((logs - middle) ** 2, self._weights, is_out) ** 0.5
+        prices = np.exp(middle - self._caution * np.minimum(spread, _MOST_DISAGREEMENT))
+        disagreement = np.log(spread + _LEAST_DISAGREEMENT)
         return Estimates(prices, np.column_stack([disagreement, *self._rarity(encoded)]), blanks)
 
     def prices(self, encoded: Encoded) -> Floats:

@@ -23,14 +23,14 @@ from nightmill.tasks.cars.records import (
     Study,
     Valuation,
 )
-from nightmill.tasks.cars.scorer import Valuer, regressor
+from nightmill.tasks.cars.scorer import REGRESSORS, Valuer
 from nightmill.tasks.learning.features import Encoded
 from nightmill.tasks.learning.network import Network
 
 _MIGRANTS = 2
 _ROWS_PER_MASKED_COPY = 3
 _USUALLY_BLANK = 0.03
-_BLANKED_ROWS = 3000  # for all inputs together, to see what each one's blank costs
+_BLANKED_ROWS = 5000  # for all inputs together, to see what each one's blank costs
 
 
 @step
@@ -119,8 +119,8 @@ def fit_member(
         again = slice(seed % _ROWS_PER_MASKED_COPY, None, _ROWS_PER_MASKED_COPY)
         masked = Columns(examples.encoder).masked(cars[again], np.random.default_rng(seed))
         cars, y = stacked([cars, masked]), np.append(y, y[again])
-    design = Design.of(examples.encoder, cars, examples.scales["knots"])
-    arrays = artifacts().put_arrays(regressor(member.kind).fit(design, y, settings, seed))
+    design = Design.of(examples.encoder, cars, examples.scales["knots"], examples.scales["levels"])
+    arrays = artifacts().put_arrays(REGRESSORS[member.kind].fit(design, y, settings, seed))
     return Regressor(arrays=arrays, **vars(member))
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nightmill import Sheet, cells
 from nightmill.tasks.cars.inputs.listings import Roles
-from nightmill.tasks.cars.maths import ridge
+from nightmill.tasks.cars.maths import boosted
 from nightmill.tasks.cars.maths.columns import Mask
 from nightmill.tasks.cars.maths.design import Design
 from nightmill.tasks.cars.records import Makes
@@ -46,7 +46,7 @@ def _column(sheet: Sheet, roles: Roles, y: Floats) -> tuple[str, bool] | None:
 
 
 def study(sheet: Sheet, roles: Roles, sample: slice, design: Design, y: Floats) -> Makes | None:
-    """How far off a ridge regression is on makes that it has not learnt, in a sample's `design`."""
+    """How far off a few trees are on makes that they have not learnt, in a sample's `design`."""
     if not (found := _column(sheet, roles, y)):
         return None
     makes, y = _of(sheet, *found), y[sample]
@@ -56,8 +56,8 @@ def study(sheet: Sheet, roles: Roles, sample: slice, design: Design, y: Floats) 
         return None
     for fold in np.unique(folds):
         inside = folds == fold
-        model = ridge.fit(design[~inside], y[~inside], 1.0)
-        errors[inside] = y[inside] - ridge.predict(model, design[inside])
+        guesses = boosted.rough_estimates(design[~inside], y[~inside], design[inside])
+        errors[inside] = y[inside] - guesses
     return Makes(*found, sorted(commonest), float(np.quantile(np.abs(errors), 0.9)))
 
 

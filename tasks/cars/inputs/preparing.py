@@ -23,6 +23,7 @@ from nightmill.tasks.cars.inputs import listings, makes, placeholders
 from nightmill.tasks.cars.maths import classic
 from nightmill.tasks.cars.maths.columns import Mask
 from nightmill.tasks.cars.maths.design import Arrays, Design, knots_of, marks_of
+from nightmill.tasks.cars.maths.levels import levels_of
 from nightmill.tasks.cars.records import CarModel, Dataset, Listings, Placeholder, Timeline
 from nightmill.tasks.cars.scorer import CarScorer
 from nightmill.tasks.learning.features import Encoded, Encoder
@@ -34,6 +35,7 @@ MAX_COLUMNS = 300
 _CATALOGUE_ROWS = 50_000
 _PLACEHOLDERS_LISTED = 1000
 _ROWS_FOR_MAKES = 5000
+_ROWS_FOR_LEVELS = 50_000
 _NEWEST_SHARE = 0.2
 
 
@@ -127,8 +129,11 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
         arrays = encoded.arrays() | {"price": price, "hashes": hashes, "rows": whole_row}
         fitting = rows & ~is_validation(hashes, held)
         knots = knots_of(encoded.quantities[rows])
+        some = np.flatnonzero(rows)[:: 1 + len(rows) // _ROWS_FOR_LEVELS]
+        levels = levels_of(Design.of(encoder, encoded[some], knots), np.log(price[some]))
         scales = classic.fit_scales(encoder, encoded[fitting], price[fitting]) | {
             "knots": knots,
+            "levels": levels,
             "mark_counts": marks_of(encoder, encoded[rows]).sum(axis=0),
             "price_range": np.array([price[rows].min(), price[rows].max()]),
         }

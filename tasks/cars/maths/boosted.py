@@ -60,6 +60,12 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
     return grow(_inputs(design), y, rounds_for(len(y)), options, 0)
 
 
+def rough_estimates(known: Design, y: Floats, asked: Design) -> Floats:
+    """By a few quick trees."""
+    options = {"alpha": 0.5, "learning_rate": 0.25, "num_leaves": 16, "min_data_in_leaf": 5}
+    return grown(grow(_inputs(known), y, 50, options, 0))(_inputs(asked))
+
+
 def predictor(model: Arrays) -> Callable[[Design], Floats]:
     trees = grown(model)
     return lambda design: trees(_inputs(design))

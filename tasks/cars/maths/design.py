@@ -53,15 +53,30 @@ def marks_of(encoder: Encoder, encoded: Encoded) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(columns), np.float32), columns, ends), shape)
 
 
+def _level_marks(quantities: Floats, levels: Floats) -> sparse.csr_array:
+    """(row, level). As complex numbers, the pairs of column and value sort and compare as one."""
+    known, cells = levels @ [1, 1j], np.arange(quantities.shape[1]) + 1j * quantities
+    places = np.searchsorted(known, cells).clip(max=len(known) - 1)
+    is_known = known[places] == cells
+    starts = np.append(0, is_known.sum(axis=1).cumsum())
+    parts = np.ones(starts[-1], np.float32), places[is_known], starts
+    return sparse.csr_array(parts, (len(cells), len(known)))
+
+
 @dataclass(frozen=True)
 class Design:
     ramps: Floats  # (row, column * (RAMPS + 1))
-    marks: sparse.csr_array  # (row, category value or token)
+    marks: sparse.csr_array  # (row, level of a number, category value or token)
     encoded: Encoded
 
     @classmethod
-    def of(cls, encoder: Encoder, encoded: Encoded, knots: Floats) -> Self:
-        return cls(_ramps(encoded.quantities, knots), marks_of(encoder, encoded), encoded)
+    def of(
+        cls, encoder: Encoder, encoded: Encoded, knots: Floats, levels: Floats | None = None
+    ) -> Self:
+        marks = marks_of(encoder, encoded)
+        if levels is not None and len(levels):
+            marks = sparse.hstack([_level_marks(encoded.quantities, levels), marks], format="csr")
+        return cls(_ramps(encoded.quantities, knots), marks, encoded)
 
     def __len__(self) -> int:
         return len(self.ramps)

@@ -14,7 +14,6 @@ from nightmill.tasks.learning.network import Floats
 Interval = dict[str, list[float]]
 
 _COVERAGE = 0.9
-_FLATTERED_ROWS = 3  # more that must be held, as the blend and widths were fitted to the same rows
 _ROWS_PER_BAND = 200
 _PENALTY = 5
 _OFTEN_BLANK = 0.1  # the held-out rows then show what such a blank costs
@@ -92,9 +91,8 @@ def _ends(misses: Floats, logs: Floats) -> Interval:
     """Split-conformal bounds, for up to five bands of price."""
     ends: Interval = {"at": [], "low": [], "high": []}
     count = int(np.clip(len(logs) // _ROWS_PER_BAND, 1, 5))
-    share = min(_COVERAGE + _FLATTERED_ROWS / len(logs), 0.95)
+    tails = [(1 - _COVERAGE) / 2, (1 + _COVERAGE) / 2]
     for band in np.array_split(np.argsort(logs, kind="stable"), count):
-        tails = [(1 - share) / 2, (1 + share) / 2]
         low, high = np.quantile(misses[band], tails, method="weibull")
         ends["at"].append(float(np.median(logs[band])))
         ends["low"].append(min(float(low), 0.0))

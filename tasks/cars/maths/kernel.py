@@ -52,7 +52,8 @@ def _covariance_with(
 def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
     # Each number counts in the distance by how much the ridge found that it moves the price.
     by_column = design.ramps.reshape(len(y), -1, RAMPS + 1)
-    weights = ridge.fit(design, y, settings["penalty"])["ridge"][: design.ramps.shape[1]]
+    linear = ridge.fit(design, y, settings["penalty"])
+    weights, misses = linear["ridge"][: design.ramps.shape[1]], ridge.predict(linear, design) - y
     effect = (by_column * weights.reshape(-1, RAMPS + 1)).sum(axis=2).std(axis=0)
     spread = by_column[:, :, :RAMPS].sum(axis=2).std(axis=0)
     # The small terms keep a column that never varies from dividing by zero.
@@ -68,7 +69,9 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
     covariance, matrix = _covariance_with(model, np.float32), np.empty((len(y), len(y)), np.float32)
     for start in range(0, len(y), _TILE):
         matrix[start : start + _TILE] = covariance(design[start : start + _TILE])
-    matrix.flat[:: len(y) + 1] += settings["noise"]
+    # A price that the ridge misses by far counts as noisier, as under Huber's loss.
+    oddness = np.abs(misses) / (2 * np.median(np.abs(misses)) + 1e-9)
+    matrix.flat[:: len(y) + 1] += settings["noise"] * np.clip(oddness, 1, 100)
     factor = linalg.cho_factor(matrix.T, overwrite_a=True, check_finite=False)
     dual = linalg.cho_solve(factor, (y - y.mean()).astype(np.float32), check_finite=False)
     return model | {"dual": dual}

@@ -24,7 +24,8 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         partial = ridge.fit(design[~inside], y[~inside], settings["penalty"])
         guide[inside] = ridge.predict(partial, design[inside])
     options = {
-        "alpha": 0.1,
+        "extra_trees": True,
+        "alpha": 0.05,
         "learning_rate": settings["tree_rate"],
         "num_leaves": round(settings["leaves"] * np.clip(len(y) / 2500, 1, 16) ** 0.5),
         "min_data_in_leaf": round(settings["leaf_rows"]),
@@ -34,7 +35,7 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         "cat_l2": 20,
         "seed": seed,
     }
-    rounds, categories = int(np.clip(5 * len(y) ** 0.5, 50, 1500)), design.encoded.codes.shape[1]
+    rounds, categories = int(np.clip(7.5 * len(y) ** 0.5, 75, 1500)), design.encoded.codes.shape[1]
     trees = boosted.grow(_inputs(design, guide), y - guide, rounds, options, categories)
     return ridge.fit(design, y, settings["penalty"]) | trees
 
