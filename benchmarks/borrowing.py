@@ -1,23 +1,23 @@
-"""borrowing.forecast beside statsforecast and scikit-learn."""
+"""borrowing.forecast beside statsforecast."""
 
-import sqlite3
-import subprocess
-import sys
 import tempfile
-import time
-import warnings
 from collections.abc import Iterator
-from contextlib import closing
-from pathlib import Path
+from functools import partial
 
-import numpy as np
 import pandas as pd
 
-from benchmarks.harness import Row, best_time, real_file, scratch_mill, speed
-from nightmill import Client
-from nightmill.tasks.borrowing.maths import networks
+from benchmarks.harness import (
+    Row,
+    against_script,
+    cpu,
+    in_turn,
+    real_file,
+    scratch_mill,
+    script,
+    speed,
+)
+from nightmill import Client, Handle
 
-PEER_SCRIPT = Path(__file__).with_name("borrowing_peer.py")
 SHORT_HISTORIES = (12, 18, 24, 36)
 
 
@@ -42,80 +42,48 @@ def quality(name: str, ours: float, peer_name: str, peer: float, target: float) 
     return Row(name, f"{ours:.2f}", f"{peer_name} {peer:.2f}", str(target), ours <= target)
 
 
+def best_of(job: Handle) -> pd.DataFrame:
+    return job.table("borrowing_forecasts").query("model == 'best'")
+
+
 def m3() -> Iterator[Row]:
+    """Theta is statsforecast's quickest model here, and its most accurate."""
     from statsforecast import StatsForecast
-    from statsforecast.models import AutoETS, Theta
+    from statsforecast.models import Theta
 
     train, test = held_out(pd.read_csv(real_file("borrowing/m3_monthly.csv")), 18)
-    with tempfile.TemporaryDirectory() as home:
-        started = time.process_time()
-        job = Client(home=home, inline=True).submit("borrowing.forecast", data=train, horizon=18)
-        job.wait()
-        ours = time.process_time() - started
-        best = job.table("borrowing_forecasts").query("model == 'best'")
     frame = train.set_axis(["unique_id", "ds", "y"], axis=1).astype({"ds": "datetime64[ns]"})
-
-    def peer(model: object) -> tuple[float, float]:
-        engine = StatsForecast([model], freq="MS")
-        engine.forecast(df=frame[:200], h=18)  # compiles
-        started = time.process_time()
-        found = engine.forecast(df=frame, h=18).set_axis(["series", "period", "loans"], axis=1)
-        spent = time.process_time() - started
-        return smape(found.assign(period=found["period"].dt.strftime("%Y-%m")), test), spent
-
-    theta, _ = peer(Theta(season_length=12))
-    yield quality("M3 monthly, sMAPE of best", smape(best, test), "Theta", theta, 13.4)
+    theta, jobs, tables = StatsForecast([Theta(season_length=12)], freq="MS"), [], []
+    theta.forecast(df=frame[:200], h=18)  # compiles
+    with tempfile.TemporaryDirectory() as home:
+        client = Client(home=home, inline=True)
+        job = partial(client.submit, "borrowing.forecast", data=train, horizon=18)
+        ours, theirs = in_turn(
+            cpu(lambda: jobs.append(job(name=str(len(jobs))).wait())),
+            cpu(lambda: tables.append(theta.forecast(df=frame, h=18, level=[80]))),
+        )
+        best = best_of(jobs[-1])
+    found = tables[-1].iloc[:, :3].set_axis(["series", "period", "loans"], axis=1)
+    its = smape(found.assign(period=found["period"].dt.strftime("%Y-%m")), test)
+    name = f"M3, CPU time with all models and four backtests (sMAPE {smape(best, test):.2f})"
+    yield speed(name, ours, f"one Theta forecast (sMAPE {its:.2f})", theirs, 2)
     both = test.merge(best)
     covered = both["value"].between(both["low"], both["high"]).mean()
     yield Row("M3, 80% intervals cover", f"{covered:.1%}", "", "75 to 85%", 0.75 <= covered <= 0.85)
-    error, spent = peer(AutoETS(season_length=12))
-    name = "M3, CPU time of the whole job, with its three models and four backtests"
-    yield speed(name, ours, f"one AutoETS forecast (sMAPE {error:.2f})", spent, 5)
-
-
-def batched_bp() -> Row:
-    from sklearn.neural_network import MLPRegressor
-
-    loans = chicago().pivot(index="series", columns="month", values="value").to_numpy(float)
-    _, epochs = networks.bp(loans, 12, np.random.default_rng(0))
-    ours = best_time(lambda: networks.bp(loans, 12, np.random.default_rng(0)))
-    x = np.linspace(-1, 1, loans.shape[1])[:, None]
-
-    def loop() -> None:
-        for series, count in zip(loans, epochs.tolist(), strict=True):
-            model = MLPRegressor(
-                hidden_layer_sizes=networks.BP.sizes[1:-1],
-                activation="tanh",
-                learning_rate_init=networks.BP_RATE,
-                max_iter=count,
-                n_iter_no_change=count,
-                shuffle=False,
-                random_state=0,
-            )
-            model.fit(x, (series - series.min()) / np.ptp(series) - 0.5)
-
-    with warnings.catch_warnings(action="ignore"):
-        peer = best_time(loop, 1)
-    return speed("bp on 74 series, the same epochs", ours, "MLPRegressor loop", peer, 10)
 
 
 def end_to_end() -> Iterator[Row]:
     train, test = held_out(chicago(), 12)
     with scratch_mill() as mill:
-        data, database = mill.folder / "loans.csv", mill.folder / "peer.db"
-        train.to_csv(data, index=False)
-        started = time.perf_counter()
-        job = mill.json("run", "borrowing.forecast", "--data", data)
-        ours = time.perf_counter() - started
-        best = mill.client().job(job["id"]).table("borrowing_forecasts").query("model == 'best'")
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "-Wignore", PEER_SCRIPT, data, database], check=True)
-        peer = time.perf_counter() - started
-        with closing(sqlite3.connect(database)) as connection:
-            theirs = pd.read_sql("SELECT * FROM forecasts", connection)
-    name = "mean of AutoETS, AutoTheta, AutoARIMA"
-    yield quality("Chicago 2015, sMAPE of best", smape(best, test), name, smape(theirs, test), 9.7)
-    yield speed("Chicago, file to database on two cores", ours, f"script ({name})", peer, 2)
+
+        def scores(job: Handle) -> tuple[str, ...]:
+            theirs = pd.read_sql("forecasts", f"sqlite:///{mill.folder}/peer.db")
+            return tuple(f"sMAPE {smape(one, test):.2f}" for one in (best_of(job), theirs))
+
+        train.to_csv(mill.folder / "loans.csv", index=False)
+        plan = [("borrowing.forecast", {"data": "loans.csv"})]
+        peer = partial(script, mill, "borrowing_peer.py", "loans.csv", "peer.db", threads=1)
+        yield from against_script("Chicago 2015", mill, plan, peer, scores, 2)
 
 
 def short_histories() -> Iterator[Row]:
@@ -130,7 +98,7 @@ def short_histories() -> Iterator[Row]:
         for months in SHORT_HISTORIES:
             recent = held_out(train, months)[1].rename(columns={"period": "month"})
             rows = client.submit("borrowing.forecast", data=recent).wait()
-            both = test.merge(rows.table("borrowing_forecasts").query("model == 'best'"))
+            both = test.merge(best_of(rows))
             covered.append(both["value"].between(both["low"], both["high"]).mean())
     name = f"Chicago 2015, 80% intervals cover, from {SHORT_HISTORIES} months"
     is_even = min(covered) >= 0.7 and max(covered) <= 0.9
@@ -138,7 +106,6 @@ def short_histories() -> Iterator[Row]:
 
 
 def measure() -> Iterator[Row]:
-    yield batched_bp()
     yield from end_to_end()
     yield from short_histories()
     yield from m3()

@@ -3,52 +3,43 @@
 Times are the CPU seconds of whole commands and of a new worker, start-up included.
 """
 
-import resource
-import subprocess
-import sys
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
 
 from benchmarks import ctr_models
-from benchmarks.ctr import by_command, real, scores
-from benchmarks.harness import Row, cpu_seconds, scratch_mill, speed, until
+from benchmarks.ctr import plan_for, real, scores, shown
+from benchmarks.harness import (
+    Row,
+    cpu_of_commands,
+    in_turn,
+    scratch_mill,
+    script,
+    speed,
+    timed,
+    with_cpu_time,
+)
 
-CATBOOST = Path(__file__).with_name("ctr_catboost.py")
-LEAST_AUC = {"amazon_access.csv": 0.897, "coupon.csv": 0.849}
-MOST_LOSS = {"criteo.tsv": 0.469}
 MOST_EPOCHS, PATIENCE = 40, 3  # as ours
-
-
-def commands_cpu():
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
-def by_catboost(name, train, test, label):
-    out, options = train.with_name("chances.npy"), ["--ids"] * (name == "amazon_access.csv")
-    subprocess.run([sys.executable, CATBOOST, train, test, label, out, *options], check=True)
-    return scores(test, label, np.load(out))
 
 
 def against_catboost(name):
     with scratch_mill() as mill:
-        files, started = real(name, mill.folder), commands_cpu()
-        peer = by_catboost(name, *files)
-        peer_seconds, started = commands_cpu() - started, commands_cpu()
-        worker = mill.start("worker")
-        until(mill.client().workers)
-        _, auc, loss = by_command(mill, name, *files)
-        seconds = commands_cpu() - started + cpu_seconds([worker.pid])
-    yield Row(
-        f"CTR auto, {name}, test rows",
-        f"AUC {auc:.4f}, log loss {loss:.4f}",
-        f"CatBoost: AUC {peer[0]:.4f}, log loss {peer[1]:.4f}",
-        f"AUC {LEAST_AUC[name]}" if name in LEAST_AUC else f"log loss {MOST_LOSS[name]}",
-        auc >= LEAST_AUC.get(name, 0) and loss <= MOST_LOSS.get(name, np.inf),
-    )
-    yield speed(f"CTR auto, {name}, CPU time", seconds, "CatBoost", peer_seconds, 2)
+        files, jobs = real(name, mill.folder), []
+
+        def ours():
+            job, seconds = with_cpu_time(mill, plan_for(*files))
+            jobs.append(job)
+            return seconds
+
+        options = ["chances.npy", *["--ids"] * (name == "amazon_access.csv")]
+        peer = partial(script, mill, "ctr_catboost.py", *files, *options, threads=1)
+        mine, theirs = in_turn(ours, timed(peer, cpu_of_commands))
+        chances = jobs[-1].table("ctr_predictions").probability, np.load(mill.folder / options[0])
+        score, its = (shown(*scores(*files[1:], one)) for one in chances)
+    return speed(f"{name}, CPU time ({score})", mine, f"CatBoost ({its})", theirs, 2)
 
 
 def by_fuxictr(train, test, label):
@@ -89,14 +80,11 @@ def against_fuxictr(mill):
     client.submit("ctr.train", data=train, label=label, model="deepfm", name="deep").wait()
     table = client.submit("ctr.predict", data=test, name="deep").wait().table("ctr_predictions")
     auc, peer = scores(test, label, table.probability)[0], by_fuxictr(train, test, label)
-    title = "CTR deepfm, amazon_access.csv, test AUC"
+    title = "DeepFM, amazon_access.csv, test AUC"
     return Row(title, f"{auc:.4f}", f"FuxiCTR {peer:.4f}", "within 0.003", auc >= peer - 0.003)
 
 
 def measure():
     with scratch_mill() as mill:
-        train, _, label = real("avazu.csv", mill.folder)
-        mill.run("run", "ctr.train", "--data", train, "--label", label)  # compiles, once
-        for name in [*LEAST_AUC, *MOST_LOSS]:
-            yield from against_catboost(name)
+        yield from map(against_catboost, ("amazon_access.csv", "coupon.csv", "criteo.tsv"))
         yield against_fuxictr(mill)

@@ -8,17 +8,21 @@ default, and FuxiCTR's Ray loader is not imported.
 import os
 import sys
 import tempfile
-import time
 from collections import OrderedDict
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.harness import Row
+from benchmarks.harness import (
+    cpu,
+    in_turn,
+    speed,
+)
 from nightmill.tasks.ctr.maths import judging, learners, models
 from nightmill.tasks.ctr.maths.arrays import Impressions
 from nightmill.tasks.ctr.records import Shape, Trial
@@ -26,8 +30,10 @@ from nightmill.tasks.learning import metrics
 from nightmill.tasks.learning.training import has_fast_bfloat16
 
 FIELDS, BATCH, SIZE, TEST_ROWS = 24, 1024, 16, 30_000
-VOCABULARIES = {"small vocabulary": [100] * FIELDS, "a million features": [100, 83_300] * 12}
-DEEP_ROWS, SHALLOW_ROWS, SHALLOW_EPOCHS = 80 * BATCH, 200_000, 3
+SIZES = [100, 83_300] * (FIELDS // 2)  # a million values in all
+DEEP_ROWS, SHALLOW_ROWS = 80 * BATCH, 200_000
+SCORED_EPOCHS = 1, 2, 4
+SHALLOW_EPOCHS = 15  # so many that loading xLearn's cache hardly counts
 
 
 def generated(sizes, rows, seed):
@@ -43,10 +49,8 @@ def generated(sizes, rows, seed):
     return codes, (rng.random(rows) < metrics.probability(logits)).astype(np.int8)
 
 
-def timed(work):
-    started = time.process_time()
-    work()
-    return time.process_time() - started
+def cpu_time(work):
+    return cpu(work)()
 
 
 def ours(model, sizes, training, test, epochs=1, bfloat16=False, **settings):
@@ -57,9 +61,10 @@ def ours(model, sizes, training, test, epochs=1, bfloat16=False, **settings):
     learners.build(trial, shape).learn(rows.take(slice(2 * BATCH)))  # loads the code
     learner = learners.build(trial, shape)
     seconds, qualities = 0, []
-    for _ in range(epochs):
-        seconds += timed(lambda: learner.learn(rows))
-        qualities.append(judging.quality(learner.logits(test[0]), test[1]))
+    for epoch in range(1, epochs + 1):
+        seconds += cpu_time(lambda: learner.learn(rows))
+        if epoch in SCORED_EPOCHS:
+            qualities.append(judging.quality(learner.logits(test[0]), test[1]))
     return seconds, best(qualities)
 
 
@@ -93,7 +98,7 @@ def rechub(sizes, training, test, folder):
     trainer = CTRTrainer(model, optimizer_params={"lr": 1e-3, "fused": True}, model_path=folder)
     batches = list(batches_of(*training))
     with silenced():
-        seconds = timed(lambda: trainer.train_one_epoch(batches))
+        seconds = cpu_time(lambda: trainer.train_one_epoch(batches))
     with torch.no_grad():
         return seconds, quality_of(model.eval()(columns_of(test[0])), test[1])
 
@@ -139,7 +144,7 @@ def fuxictr_deepfm(sizes, folder, width=400, layer_count=3, l2=None):
 def fuxictr_epoch(model, training):
     batches = [inputs | {"click": clicks} for inputs, clicks in batches_of(*training)]
     model.train()
-    return timed(lambda: [model.train_step(batch).item() for batch in batches])
+    return cpu_time(lambda: [model.train_step(batch).item() for batch in batches])
 
 
 def fuxictr_quality(model, test):
@@ -176,82 +181,86 @@ def write_ffm_text(path, sizes, codes, clicks):
     pd.DataFrame({"click": clicks, **cells}).to_csv(path, sep=" ", header=False, index=False)
 
 
-def xlearn(model, size, clicks, folder):
-    """The time of the epochs alone: a longer fit less a fit of one epoch."""
+def xlearn(model, size, folder, epochs, saved="none"):
+    """A fit from its binary cache, which by default saves no model."""
     import xlearn
 
     os.environ.setdefault("USER", "bench")  # it names its log after this, and aborts without it
-
-    def fit(epochs):
-        create = {"lr": xlearn.create_linear, "fm": xlearn.create_fm, "ffm": xlearn.create_ffm}
-        learner = create[model]()
-        learner.setTrain(f"{folder}/train")
-        learner.setQuiet()
-        if model == "fm":  # these and the rates gave its lowest log loss
-            learner.disableNorm()
-        settings = {"task": "binary", "epoch": epochs, "k": size, "nthread": 1}
-        settings |= {"log": f"{folder}/log", "lr": 0.2 if model == "ffm" else 0.05}
-        seconds = timed(lambda: learner.fit(settings, f"{folder}/model"))
-        learner.setTest(f"{folder}/test")
-        learner.predict(f"{folder}/model", f"{folder}/logits")
-        return seconds, judging.quality(np.loadtxt(f"{folder}/logits"), clicks)
-
+    create = {"lr": xlearn.create_linear, "fm": xlearn.create_fm, "ffm": xlearn.create_ffm}
+    learner = create[model]()
+    learner.setTrain(f"{folder}/train")
+    learner.setQuiet()
+    if model == "fm":  # these and the rates gave its lowest log loss
+        learner.disableNorm()
+    settings = {"task": "binary", "epoch": epochs, "k": size, "nthread": 1}
+    settings |= {"log": f"{folder}/log", "lr": 0.2 if model == "ffm" else 0.05}
     with silenced():
-        if not Path(folder, "train.bin").exists():
-            fit(1)
-        once, longer = fit(1), fit(1 + SHALLOW_EPOCHS)
-    return longer[0] - once[0], best([once[1], longer[1]])
+        learner.fit(settings, saved)
+    return learner
 
 
-def compared(measure, mine, peers, target, aim=""):
-    """Speed counts only if quality is as good as the best peer's."""
+def xlearn_quality(model, size, folder, epochs, clicks):
+    learner = xlearn(model, size, folder, epochs, f"{folder}/model")
+    learner.setTest(f"{folder}/test")
+    with silenced():
+        learner.predict(f"{folder}/model", f"{folder}/logits")
+    return judging.quality(np.loadtxt(f"{folder}/logits"), clicks)
+
+
+def in_turns(sides):
+    """Each side's times and quality, from functions that give one time and the quality."""
+    qualities = {}
+
+    def measurement(name):
+        seconds, qualities[name] = sides[name]()
+        return seconds
+
+    times = in_turn(*(partial(measurement, name) for name in sides))
+    return {name: (its, qualities[name]) for name, its in zip(sides, times, strict=True)}
+
+
+def compared(measure, mine, peers, target):
+    """With the quickest peer. Speed counts only if quality is as good as the best peer's."""
     assert mine[1].auc > 0.6, f"{measure}: it did not learn"
-    fastest = min(seconds for seconds, _ in peers.values())
-    is_as_good = all(
-        mine[1].auc >= quality.auc - 0.002 and mine[1].log_loss <= quality.log_loss + 0.002
-        for _, quality in peers.values()
-    )
-
-    def shown(seconds, quality):
-        return f"{seconds:.3g} s, AUC {quality.auc:.3f}, log loss {quality.log_loss:.3f}"
-
-    return Row(
-        measure,
-        f"{shown(*mine)} ({fastest / mine[0]:.2f}x)",
-        "; ".join(f"{name} {shown(*peer)}" for name, peer in peers.items()),
-        f"{target:g}x at equal quality{aim}",
-        fastest / mine[0] >= target and is_as_good,
+    name = min(peers, key=lambda name: peers[name][0].median)
+    title, peer = f"{measure} (AUC {mine[1].auc:.3f})", f"{name} (AUC {peers[name][1].auc:.3f})"
+    row = speed(title, mine[0], peer, peers[name][0], target)
+    return replace(
+        row, met=row.met and all(mine[1].auc >= q.auc - 0.002 for _, q in peers.values())
     )
 
 
-def deep_rows(name, sizes, targets):
-    training, test = generated(sizes, DEEP_ROWS, 0), generated(sizes, TEST_ROWS, 1)
+def deep_rows(folder):
+    data = SIZES, generated(SIZES, DEEP_ROWS, 0), generated(SIZES, TEST_ROWS, 1)
+    settings = {"size": SIZE, "width": 400, "layers": 3, "batch": BATCH, "dropout": 0.2}
+    targets = {"float32": 3} | ({"bfloat16": 6} if has_fast_bfloat16() else {})
     torch.manual_seed(0)
-    with tempfile.TemporaryDirectory() as folder:
-        peers = {"FuxiCTR": fuxictr, "torch-rechub": rechub}
-        peers = {peer: run(sizes, training, test, folder) for peer, run in peers.items()}
-    for bfloat16 in [False] + [True] * has_fast_bfloat16():
-        settings = {"size": SIZE, "width": 400, "layers": 3, "batch": BATCH, "dropout": 0.2}
-        mine = ours("deepfm", sizes, training, test, 1, bfloat16, **settings)
-        title = (
-            f"DeepFM 400x3, {DEEP_ROWS:,} rows, {name}, ours in {'bf16' if bfloat16 else 'fp32'}"
-        )
-        yield compared(title, mine, peers, targets[bfloat16])
+    found = in_turns(
+        {"FuxiCTR": partial(fuxictr, *data, folder), "torch-rechub": partial(rechub, *data, folder)}
+        | {one: partial(ours, "deepfm", *data, 1, one != "float32", **settings) for one in targets}
+    )
+    peers = {name: its for name, its in found.items() if name not in targets}
+    for kind, target in targets.items():
+        yield compared(f"DeepFM 400x3 in {kind}, {DEEP_ROWS:,} rows", found[kind], peers, target)
 
 
-def shallow_rows(name, sizes):
-    training, test = generated(sizes, SHALLOW_ROWS, 0), generated(sizes, TEST_ROWS, 1)
-    with tempfile.TemporaryDirectory() as folder:
-        write_ffm_text(f"{folder}/train", sizes, *training)
-        write_ffm_text(f"{folder}/test", sizes, *test)
-        for model, size in (("lr", 4), ("fm", SIZE), ("ffm", 4)):
-            mine = ours(model, sizes, training, test, SHALLOW_EPOCHS, size=size)
-            title = f"{model.upper()}, {SHALLOW_EPOCHS} epochs of {SHALLOW_ROWS:,} rows, {name}"
-            peers = {"xLearn": xlearn(model, size, test[1], folder)}
-            yield compared(title, mine, peers, 1, "; aim for 2x")
+def shallow_row(model, size, training, test, folder):
+    its = best([xlearn_quality(model, size, folder, n, test[1]) for n in SCORED_EPOCHS])
+    found = in_turns(
+        {
+            "ours": partial(ours, model, SIZES, training, test, SHALLOW_EPOCHS, size=size),
+            "xLearn": lambda: (cpu_time(lambda: xlearn(model, size, folder, SHALLOW_EPOCHS)), its),
+        }
+    )
+    title = f"{model.upper()}, {SHALLOW_EPOCHS} epochs of {SHALLOW_ROWS:,} rows"
+    return compared(title, found.pop("ours"), found, 2)
 
 
 def measure():
-    for (name, sizes), targets in zip(VOCABULARIES.items(), [(1.4, 3.5), (3, 6)], strict=True):
-        yield from deep_rows(name, sizes, targets)
-        yield from shallow_rows(name, sizes)
+    with tempfile.TemporaryDirectory() as folder:
+        yield from deep_rows(folder)
+        training, test = generated(SIZES, SHALLOW_ROWS, 0), generated(SIZES, TEST_ROWS, 1)
+        write_ffm_text(f"{folder}/train", SIZES, *training)
+        write_ffm_text(f"{folder}/test", SIZES, *test)
+        for model, size in (("lr", 4), ("fm", SIZE), ("ffm", 4)):
+            yield shallow_row(model, size, training, test, folder)

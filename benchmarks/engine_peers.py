@@ -19,7 +19,8 @@ else:
     from celery import Celery
 
     app = Celery(broker=os.environ["PEER_REDIS"], backend=os.environ["PEER_REDIS"])
-    app.conf.worker_send_task_events = True  # as ours does, for Flower
+    app.conf.worker_send_task_events = True  # as ours does, for Flower, and in batches
+    app.conf.worker_consumer = "nightmill.workers.worker:BatchingConsumer"
 
     @app.task
     def square(n):

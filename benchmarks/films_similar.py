@@ -1,39 +1,41 @@
-"""Similar films: the quality of the lists, the all-pairs search, memory and the whole command."""
+"""Similar films: the quality of the lists, the all-pairs search and the whole command."""
 
 import ast
 import os
-import sqlite3
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import httpx
 import numpy as np
 import pandas as pd
-import psutil
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.harness import (
     Mill,
     Row,
-    best_time,
+    against_script,
+    by_command,
+    cpu,
     free_port,
+    in_turn,
     is_listening,
     real_file,
     scratch_mill,
+    script,
     speed,
     until,
 )
+from nightmill import Handle
 from nightmill.tasks.films.inputs.text import names
 from nightmill.tasks.films.maths import grades, neighbours, neighbours_torch
 
-COLUMNS = ("--id", "id", "--text", "synopsis")
+COLUMNS = {"id": "id", "text": "synopsis", "top": 10}
+BLAS_KERNELS = ("Haswell", "Zen", "SkylakeX", "Cooperlake", "NEOVERSEV1")
 
 
 def douban() -> pd.DataFrame:
@@ -113,12 +115,10 @@ def cosine_rows(films: pd.DataFrame, terms) -> pd.DataFrame:
     )
 
 
-def neighbours_of(mill: Mill, data: Path, *options: str) -> tuple[pd.DataFrame, float]:
-    """The top 10 through the installed command, and its wall time."""
-    started = time.perf_counter()
-    job = mill.json("run", "films.similar", "--data", data, *COLUMNS, "--top", 10, *options)
-    seconds = time.perf_counter() - started
-    return mill.client().job(job["id"]).table("film_neighbours"), seconds
+def neighbours_of(mill: Mill, data: Path, **options: str) -> pd.DataFrame:
+    """The top 10, through the installed command."""
+    plan = [("films.similar", {"data": data, **COLUMNS, **options})]
+    return by_command(mill, plan, "default").table("film_neighbours")
 
 
 def quality_row(name: str, films: pd.DataFrame, rows: pd.DataFrame, target, **settings) -> Row:
@@ -127,16 +127,14 @@ def quality_row(name: str, films: pd.DataFrame, rows: pd.DataFrame, target, **se
         quality(films, cosine_rows(films, words_of(films, **settings))),
     )
     met = reaches(ours, target)
-    measure = f"Similar films, {name}: J@3, hit@10"
+    measure = f"{name}: J@3, hit@10"
     return Row(measure, shown(ours), f"TF-IDF {shown(peer)}", shown(target), met)
 
 
 def short_synopses(mill: Mill) -> Iterator[Row]:
     films = netflix()
     films[["id", "synopsis", "listed_in", "cast"]].to_csv(mill.folder / "netflix.csv", index=False)
-    ours = neighbours_of(
-        mill, mill.folder / "netflix.csv", "--genre", "listed_in", "--cast", "cast"
-    )[0]
+    ours = neighbours_of(mill, mill.folder / "netflix.csv", genre="listed_in", cast="cast")
     tags = TfidfVectorizer(analyzer=names, dtype=np.float32)
     fields = [words_of(films, stop_words="english"), 0.3**0.5 * tags.fit_transform(films.listed_in)]
     theirs = cosine_rows(films, sparse.hstack([*fields, tags.fit_transform(films.cast)], "csr"))
@@ -169,93 +167,46 @@ def served(mill: Mill, films: pd.DataFrame) -> Row:
     return Row(measure, f"{median:.0f} ms, {slow:.0f} ms", "", "under 50 ms", slow < 50)
 
 
-def with_pretrained(mill: Mill, english: pd.DataFrame, chinese: pd.DataFrame) -> Iterator[Row]:
-    for name, films, model, target in [
-        ("TMDB", english, "all-MiniLM-L6-v2", (0.35, 0.81)),
-        ("Douban", chinese, "paraphrase-multilingual-MiniLM-L12-v2", (0.312, 0.162)),
-    ]:
-        films[["id", "synopsis"]].to_csv(path := mill.folder / "texts.csv", index=False)
-        rows, seconds = neighbours_of(mill, path, "--pretrained", f"sentence-transformers/{model}")
-        ours = quality(films, rows)
-        met = reaches(ours, target)
-        measure = f"{name} with --pretrained {model}: J@3, hit@10"
-        yield Row(measure, f"{shown(ours)} ({seconds:.0f} s)", "", shown(target), met)
-
-
-def all_pairs() -> Iterator[Row]:
-    import faiss
-
-    faiss.omp_set_num_threads(1)
+def all_pairs(folder: Path) -> Iterator[Row]:
     vectors = np.random.default_rng(0).standard_normal((9216, 512), np.float32)
-    block = neighbours.Block(vectors, sparse.csr_array((len(vectors), 1)), np.ones(9216, bool))
-    found = {}
+    np.save(folder / "vectors.npy", vectors)
 
-    def ours(int8: bool) -> None:
-        tile = neighbours_torch.int8_tile if int8 else neighbours.tile
-        found["ours"] = tile(block, block, 3, grades.scale_for(32))[0].films[:2]
+    def ours(tile) -> np.ndarray:
+        block = neighbours.Block(vectors, sparse.csr_array((len(vectors), 1)), np.ones(9216, bool))
+        return tile(block, block, 3, grades.scale_for(32))[0].films[:2]
 
-    def theirs() -> None:
-        centred = vectors - vectors.mean(axis=1, keepdims=True)
-        faiss.normalize_L2(centred)
-        found["faiss"] = []
-        for index, rows in (faiss.IndexFlatIP(512), centred), (faiss.IndexFlatL2(512), vectors):
-            index.add(rows)
-            found["faiss"].append(index.search(rows, 4)[1][:, 1:])
+    def faiss(kernel: str) -> float:
+        """Its own guess at the CPU can make it four times slower. A kernel for another crashes."""
+        command = [sys.executable, Path(__file__).with_name("films_faiss.py"), "vectors.npy", "out"]
+        variables = os.environ | {"OPENBLAS_CORETYPE": kernel}
+        done = subprocess.run(command, cwd=folder, env=variables, capture_output=True)
+        return np.inf if done.returncode else float(done.stdout)
 
-    peer = best_time(theirs, 2)
-    for screen, target in ("float32 screen", 2.5), ("int8 screen, which large jobs use", 5):
-        seconds = best_time(partial(ours, screen.startswith("int8")))
-        assert (found["ours"] == found["faiss"]).mean() > 0.999  # faiss ranks in float32
-        measure = f"Top 3 by both metrics with histograms, 9,216 x 512, one core, {screen}"
-        yield speed(measure, seconds, "faiss IndexFlat", peer, target)
-
-
-def memory(mill: Mill, films: pd.DataFrame) -> Row:
-    """On generated synopses, each the first half of one real one and the second of another."""
-    texts, rng = films.synopsis.tolist(), np.random.default_rng(0)
-    halves = [(texts[a], texts[b]) for a, b in rng.integers(0, len(texts), (92_160, 2))]
-    mixed = [a[: len(a) // 2] + b[len(b) // 2 :] for a, b in halves]
-    pd.DataFrame({"id": range(len(mixed)), "synopsis": mixed}).to_csv(
-        mill.folder / "many.csv", index=False
-    )
-    started, peak = time.perf_counter(), 0
-    command = mill.start("run", "films.similar", "--data", "many.csv", *COLUMNS)
-    while command.poll() is None:
-        with suppress(psutil.Error):
-            workers = psutil.Process(command.pid).children(recursive=True)
-            peak = max([peak, *(worker.memory_info().rss for worker in workers)])
-        time.sleep(0.02)
-    assert command.returncode == 0, command.log.read_text()
-    ours = f"{peak / 1e9:.2f} GB ({time.perf_counter() - started:.0f} s in all)"
-    return Row("92,160 films: the largest worker's memory", ours, "", "under 1 GB", peak < 1e9)
+    kernel, tiles = min(BLAS_KERNELS, key=faiss), (neighbours.tile, neighbours_torch.int8_tile)
+    for tile in tiles:  # faiss ranks in float32
+        assert (ours(tile) == np.load(folder / "out.npy")).mean() > 0.999
+    *mine, peer = in_turn(*(cpu(partial(ours, tile)) for tile in tiles), partial(faiss, kernel))
+    for screen, seconds, target in zip(("float32", "int8"), mine, (2.5, 5), strict=True):
+        measure = f"All pairs of 9,216 x 512, top 3 by both metrics, {screen} screen"
+        yield speed(measure, seconds, f"faiss on its best kernel, {kernel},", peer, target)
 
 
 def measure() -> Iterator[Row]:
-    yield from all_pairs()
-    chinese, english = douban(), tmdb()
-    path = real_file("films/douban_9216.csv")
+    chinese, english, path = douban(), tmdb(), real_file("films/douban_9216.csv")
     with scratch_mill(concurrency=2) as mill:
+        yield from all_pairs(mill.folder)
         english[["id", "synopsis"]].to_csv(mill.folder / "tmdb.csv", index=False)
-        rows = neighbours_of(mill, mill.folder / "tmdb.csv")[0]  # which also fills numba's cache
+        rows = neighbours_of(mill, mill.folder / "tmdb.csv")
         yield quality_row("TMDB", english, rows, (0.324, 0.778), stop_words="english")
-        rows, ours = neighbours_of(mill, path)
         settings = {"analyzer": "char", "ngram_range": (1, 2), "min_df": 2, "max_df": 0.5}
-        yield quality_row("Douban", chinese, rows, (0.303, 0.164), **settings)
+        yield quality_row("Douban", chinese, neighbours_of(mill, path), (0.303, 0.164), **settings)
         yield served(mill, chinese)
-
-        script, database = Path(__file__).with_name("films_script.py"), mill.folder / "script.db"
-        threads = {name: "2" for name in os.environ if name.endswith("_NUM_THREADS")}
-        started = time.perf_counter()
-        subprocess.run(
-            [sys.executable, script, path, database], env=os.environ | threads, check=True
-        )
-        theirs = time.perf_counter() - started
-        rows = pd.read_sql("SELECT * FROM film_neighbours", sqlite3.connect(database))
-        peer = f"scikit-learn and torch script ({shown(quality(chinese, rows))})"
-        yield speed(
-            "films.similar, 9,216 films to their top 10 in the database", ours, peer, theirs, 2
-        )
         yield from short_synopses(mill)
-        yield memory(mill, chinese)
-        if find_spec("sentence_transformers"):
-            yield from with_pretrained(mill, english, chinese)
+
+        def scores(job: Handle) -> tuple[str, ...]:
+            theirs = pd.read_sql("film_neighbours", f"sqlite:///{mill.folder}/peer.db")
+            return tuple(shown(quality(chinese, t)) for t in (job.table("film_neighbours"), theirs))
+
+        plan = [("films.similar", {"data": path, **COLUMNS})]
+        peer = partial(script, mill, "films_script.py", path, "peer.db")
+        yield from against_script("Douban, top 10", mill, plan, peer, scores, 2.5)

@@ -11,7 +11,13 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
 from benchmarks.films_similar import douban, neighbours_of, quality, shown
-from benchmarks.harness import Row, real_file, scratch_mill
+from benchmarks.harness import (
+    Row,
+    in_turn,
+    real_file,
+    scratch_mill,
+    speed,
+)
 from nightmill.tasks.films.inputs import text
 from nightmill.tasks.films.maths import rouge, seq2seq, terms
 from nightmill.tasks.learning import training
@@ -76,24 +82,21 @@ def fit(kind, shape, ids, epochs, bfloat16=False, most_batches=None):
     return model, words / (time.process_time() - started)
 
 
-def throughput() -> Iterator[Row]:
+def throughput() -> Row:
     """On generated pairs: Zipf's law over 20,000 words, texts of 10 to 54, summaries of 4 to 20."""
     rng, odds = np.random.default_rng(0), 1 / np.arange(1, 19_997)
     lengths = rng.integers((10, 4), (55, 21), (8000, 2)).ravel()
     words = 4 + rng.choice(len(odds), lengths.sum(), p=odds / odds.sum()).astype(np.int32)
     ids = terms.Terms(np.arange(20_000, dtype=np.uint64), words, np.cumsum([0, *lengths]))
     shape = (20_000, 300, 256)
-    peer = fit(PerStep, shape, ids, 1, most_batches=7)[1]
-    for name, bfloat16, target in ("bfloat16", True, 7), ("float32", False, 4):
-        if training.has_fast_bfloat16() or not bfloat16:
-            ours = fit(seq2seq.Summariser, shape, ids, 1, bfloat16, most_batches=31)[1]
-            yield Row(
-                f"Summariser training in {name}, hidden 256, 20,000 words, batch 64, one core",
-                f"{ours:,.0f} words/s ({ours / peer:.1f}x)",
-                f"per-step decoder {peer:,.0f} words/s",
-                f"{target}x",
-                ours >= target * peer,
-            )
+    bfloat16 = training.has_fast_bfloat16()
+    ours, peer = in_turn(
+        lambda: 1e6 / fit(seq2seq.Summariser, shape, ids, 1, bfloat16, most_batches=31)[1],
+        lambda: 1e6 / fit(PerStep, shape, ids, 1, most_batches=7)[1],
+    )
+    kind, target = ("bfloat16", 7) if bfloat16 else ("float32", 4)
+    measure = f"Summariser training in {kind}, CPU time of a million words"
+    return speed(measure, ours, "per-step decoder", peer, target)
 
 
 def csl(name: str) -> list[list[str]]:
@@ -127,15 +130,12 @@ def classic() -> Row:
         mill.run(
             "run", "films.summariser", "--pairs", real_file("films/csl_train.tsv"), "--epochs", 2
         )
-        rows = neighbours_of(mill, real_file("films/douban_9216.csv"), "--encoder", "seq2seq")[0]
-    films = douban()
-    scores = (
-        f"{name} {shown(quality(films, rows, name))}" for name in ("pearson", "euclidean", "blend")
-    )
-    return Row("Douban by --encoder seq2seq, 2 epochs on CSL: J@3, hit@10", "; ".join(scores))
+        rows = neighbours_of(mill, real_file("films/douban_9216.csv"), encoder="seq2seq")
+    scores = shown(quality(douban(), rows))
+    return Row("Douban by --encoder seq2seq, 2 epochs on CSL: J@3, hit@10", scores)
 
 
 def measure() -> Iterator[Row]:
-    yield from throughput()
+    yield throughput()
     yield summaries()
     yield classic()

@@ -1,148 +1,118 @@
-"""Many chunks, many jobs and more workers."""
+"""A second worker, the largest jobs, and many chunks."""
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
-import httpx
 import numpy as np
+import pandas as pd
 import psutil
+import pyarrow as pa
+import pyarrow.csv
 
+from benchmarks.ctr import generated_log
+from benchmarks.films_similar import COLUMNS, douban
 from benchmarks.harness import (
     Mill,
+    Plan,
     PostgreSQL,
     Redis,
     Row,
+    by_client,
     cpu_seconds,
-    free_port,
-    is_listening,
+    in_turn,
+    live_worker,
+    real_file,
     scratch_mill,
-    until,
-    wall_time,
+    speed,
+    timed,
 )
-from nightmill.cli.demo import family_jobs
-from nightmill.storage.ledger import jobs
-from nightmill.tasks.engine import submission
+from nightmill.tasks.cars.demo import listings
 
 
-def _queue_jobs(mill: Mill, count: int) -> None:
-    store = mill.client().store
-    new = submission.prepare(store, "mine.total", {"n": 1})
-    with store.db.write() as connection:
-        for _ in range(count):
-            jobs.submit(connection, new)
+def _second_worker(title: str, plan: Plan) -> Row:
+    with ExitStack() as stack:
+        one, two = (stack.enter_context(scratch_mill(concurrency=1)) for _ in range(2))
+        for mill in (one, two, two):
+            stack.enter_context(live_worker(mill))
+        both = timed(lambda: by_client(two, plan)), timed(lambda: by_client(one, plan))
+        in_turn(*both, runs=1)  # loads the libraries
+        pair, alone = in_turn(*both)
+    return speed(f"Two workers on {title}", pair, "one worker", alone, 1.7)
 
 
-def _flat(measure: str, large: float, small_title: str, small: float, unit: str) -> Row:
+def _largest(title: str, kind: str, **params: object) -> Row:
+    with scratch_mill() as mill, live_worker(mill) as worker:
+        job, started, peak = mill.client().submit(kind, **params), time.monotonic(), 0
+        while not job.summary()["finished_at"]:
+            with suppress(psutil.NoSuchProcess):
+                peak = max([peak, *(p.memory_info().rss for p in worker.children(recursive=True))])
+            time.sleep(0.05)
+        seconds, work = time.monotonic() - started, job.wait().details()["work"]
+    ours = f"{work['parallelism']:.1f} ({work['seconds']:.0f} s over "
+    ours += f"{work['critical_path_seconds']:.0f}); {seconds:.0f} s; {peak / 1e9:.2f} GB"
     return Row(
-        measure,
-        f"{large:.3g} {unit}",
-        f"{small_title} {small:.3g} {unit}",
-        "flat",
-        large < 1.3 * small,
+        f"{title}: work over critical path; time; a process's memory",
+        ours,
+        "",
+        "8",
+        work["parallelism"] >= 8,
     )
 
 
-def _many(mill: Mill, database: PostgreSQL) -> Iterator[Row]:
-    worker, client = mill.start("worker"), mill.client()
-    until(client.workers)
+def _generate_films(path: Path, count: int) -> Path:
+    """Each synopsis is the first half of one real one and the second of another."""
+    texts, rng = douban().synopsis.tolist(), np.random.default_rng(0)
+    halves = [(texts[a], texts[b]) for a, b in rng.integers(0, len(texts), (count, 2))]
+    mixed = [a[: len(a) // 2] + b[len(b) // 2 :] for a, b in halves]
+    pd.DataFrame({"id": range(count), "synopsis": mixed}).to_csv(path, index=False)
+    return path
 
-    def per_chunk(count: int) -> tuple[float, float]:
-        before = np.array([cpu_seconds([worker.pid]), cpu_seconds([database.pid])])
-        assert client.submit("mine.total", n=count).wait().result["total"] == sum(
-            n * n for n in range(count)
+
+def _generate_log(path: Path, parts: int, rows: int) -> Path:
+    with path.open("wb") as out:
+        for part in range(parts):
+            options = pyarrow.csv.WriteOptions(include_header=not part)
+            pyarrow.csv.write_csv(pa.Table.from_pandas(generated_log(rows, part)), out, options)
+    return path
+
+
+def _many_chunks(mill: Mill, database: PostgreSQL) -> Iterator[Row]:
+    def milliseconds(count: int, *pids: int) -> float:
+        job = timed(
+            lambda: by_client(mill, [("mine.total", {"n": count})]), lambda: cpu_seconds(list(pids))
         )
-        after = np.array([cpu_seconds([worker.pid]), cpu_seconds([database.pid])])
-        return (after - before).sum() / count * 1000, (after - before)[1] / count * 1000
+        return job() / count * 1000
 
-    def per_job(count: int) -> tuple[float, float]:
-        _queue_jobs(mill, count)
-        before = cpu_seconds([worker.pid, database.pid])
-        while client.jobs(1, state="queued") or client.jobs(1, state="running"):
-            time.sleep(0.5)
-        memory = max(
-            one.memory_info().rss for one in psutil.Process(worker.pid).children(recursive=True)
+    with live_worker(mill) as worker:
+        few, many, in_database, idle = in_turn(
+            lambda: milliseconds(1000, worker.pid, database.pid),
+            lambda: milliseconds(10_000, worker.pid, database.pid),
+            lambda: milliseconds(1000, database.pid),
+            lambda: 250 * timed(lambda: time.sleep(4), lambda: cpu_seconds([database.pid]))(),
         )
-        return (cpu_seconds([worker.pid, database.pid]) - before) / count * 1000, memory / 1e6
-
-    per_chunk(100)
-    (few, memory), (many, later) = per_job(500), per_job(10_000)
-    yield _flat("CPU per one-chunk job, 10,000 queued", many, "500 queued", few, "ms")
-    yield _flat(
-        "A worker process's memory after those 10,000 jobs", later, "before them", memory, "MB"
-    )
-    (small, _), (large, in_database) = per_chunk(2000), per_chunk(100_000)
-    yield _flat("CPU per chunk, 100,000 in one job", large, "2,000 in one job", small, "ms")
-    yield Row("PostgreSQL's part of that", f"{in_database:.2f} ms")
-    before = cpu_seconds([database.pid])
-    time.sleep(10)
-    yield Row(
-        "PostgreSQL's CPU for each idle worker",
-        f"{(cpu_seconds([database.pid]) - before) * 100:.1f} ms a second",
-    )
-
-
-def _job_list() -> Row:
-    with scratch_mill(jobs="own_jobs", token="benchmark") as mill:
-        mill.start("web", "--port", port := free_port())
-        until(lambda: is_listening(port))
-        page = httpx.Client(
-            base_url=f"http://127.0.0.1:{port}", headers={"Authorization": "Bearer benchmark"}
-        )
-        times = []
-        for count in (100, 99_900):
-            _queue_jobs(mill, count)
-            times.append(
-                1000 * wall_time(lambda: page.get("/?state=queued").raise_for_status(), 10)
-            )
-    return _flat("The dashboard's job list, 100,000 jobs", times[1], "100 jobs", times[0], "ms")
-
-
-def _speed_up(family: str, kind: str, scale: int, **options: Any) -> Iterator[Row]:
-    with scratch_mill(concurrency=1) as mill:
-        client, times = mill.client(), []
-        small, params = (
-            dict(family_jobs(family, mill.folder / str(n), n))[kind] for n in (1, scale)
-        )
-        for workers in (1, 2):
-            mill.start("worker")
-            until(lambda n=workers: len(client.workers()) == n)
-            client.submit(kind, **small | {"name": f"warm{workers}"}).wait()  # loads the libraries
-            started = time.perf_counter()
-            handle = client.submit(kind, **params | options | {"name": str(workers)}).wait()
-            times.append(time.perf_counter() - started)
-            if workers == 1 and family == "cars":
-                working = sum(
-                    chunk["finished_at"] - chunk["started_at"] for chunk in handle.chunks()
-                )
-                share = 100 * (1 - working / times[0])
-                yield Row(
-                    f"The engine's share of a {times[0]:.0f} s GA-BP job",
-                    f"{share:.1f}%",
-                    "",
-                    "under 5%",
-                    share < 5,
-                )
-    ratio = times[0] / times[1]
-    yield Row(
-        f"Two workers on {kind}",
-        f"{times[1]:.1f} s ({ratio:.2f}x)",
-        f"one worker {times[0]:.1f} s",
-        "1.7x",
-        ratio >= 1.7,
-    )
+    peer, is_flat = f"1,000 in one job {few.shown('ms')}", many.median < 1.3 * few.median
+    yield Row("CPU per chunk, 10,000 in one job", many.shown("ms"), peer, "within 30%", is_flat)
+    shown = f"{in_database.shown('ms')}; {idle.shown('ms')}"
+    yield Row("PostgreSQL's CPU: for a chunk; for a second of an idle worker", shown)
 
 
 def measure() -> Iterator[Row]:
-    yield from _speed_up(
-        "cars", "cars.train", 10, method="ga-bp", population=8000, generations=150, goal=0
-    )
-    yield from _speed_up("films", "films.similar", 20)
-    yield from _speed_up("ctr", "ctr.train", 10)
-    yield _job_list()
     with ExitStack() as stack:
+        path = stack.enter_context(scratch_mill()).folder / "generated.csv"
+        films = {"data": real_file("films/douban_9216.csv"), **COLUMNS}
+        yield _second_worker("9,216 films", [("films.similar", films)])
+        log = {"data": _generate_log(path, 1, 250_000), "label": "click"}
+        yield _second_worker("250,000 impressions", [("ctr.train", log)])
+        data = _generate_films(path, 92_160)
+        yield _largest("92,160 films", "films.similar", data=data, id="id", text="synopsis")
+        _generate_log(path, 10, 1_000_000)
+        yield _largest("Ten million impressions", "ctr.train", **log)
+        listings(500_000).to_csv(path, index=False)
+        yield _largest("500,000 cars", "cars.train", data=path, target="售价")
         stack.callback((broker := Redis()).stop)
         stack.callback((database := PostgreSQL()).remove)
         urls = {"broker_url": broker.url, "database_url": database.new_database()}
-        yield from _many(stack.enter_context(scratch_mill(jobs="own_jobs", **urls)), database)
+        with scratch_mill(jobs="own_jobs", **urls) as mill:
+            yield from _many_chunks(mill, database)

@@ -1,6 +1,9 @@
 """Checks an installation, and says how to mend each fault."""
 
 import io
+import shutil
+import subprocess
+import sys
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -47,6 +50,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
     remedy = "Free some space, or correct NIGHTMILL_ARTIFACT_URL and its credentials."
     yield (artifacts := attempt("artifacts", _artifacts, remedy))
     yield attempt("configuration", _configuration, f"Edit {settings.config} or NIGHTMILL_JOBS.")
+    if shutil.which("nvidia-smi"):
+        yield _gpu()
     if database.state == "ok":
         client = Client(**dict(settings))
         if artifacts.state == "ok":
@@ -74,6 +79,17 @@ def _artifacts(settings: Settings) -> str:
     store.open(name).close()
     store.remove(name)
     return settings.artifact_url
+
+
+def _gpu() -> Finding:
+    """Where torch cannot use it, jobs run on the CPU with no error."""
+    probe = "import torch; torch.ones(1, device='cuda').item(); print(torch.cuda.get_device_name())"
+    done = subprocess.run([sys.executable, "-Pc", probe], capture_output=True, text=True)
+    if not done.returncode:
+        return Finding("gpu", "ok", done.stdout.strip())
+    cause = next((line for line in done.stderr.splitlines() if "Error: " in line), "it crashed")
+    remedy = "Update the NVIDIA driver, or install a CUDA build of torch that suits it."
+    return Finding("gpu", "warning", f"jobs here will use the CPU. {cause}", remedy)
 
 
 def _space(store: Store) -> Iterator[Finding]:

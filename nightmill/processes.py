@@ -7,13 +7,13 @@ import subprocess
 import sys
 import traceback
 from contextlib import suppress
-from typing import IO
+from typing import IO, TypeAlias
 
 import psutil
 
 from nightmill.workers import reaping
 
-Child = psutil.Process
+Child: TypeAlias = psutil.Process
 
 
 def start(

@@ -191,7 +191,7 @@ def report(connection: sa.Connection, job_id: str) -> Any:
 
 def details(connection: sa.Connection, job_id: str) -> Details:
     found = summary(connection, job_id)
-    query = sa.select(jobs.c["params", "result", "code_version", "work_seconds", "path_seconds"])
+    query = sa.select(*jobs.c["params", "result", "code_version", "work_seconds", "path_seconds"])
     params, result, submitted_version, *work = _row(connection, query.where(_IS_THE_JOB), job_id)
     versions = sa.select(_chunks.code_version).distinct()
     versions = versions.where(_chunks.job_id == job_id, _chunks.state == "succeeded")

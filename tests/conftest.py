@@ -1,5 +1,11 @@
+import email
+import http.server
 import importlib
+import json
 import os
+import socketserver
+import threading
+from email import policy
 
 # As in a worker, and before numpy loads.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
@@ -121,3 +127,42 @@ def mariadb(tmp_path):
     server = MariaDB(tmp_path / "mysql")
     yield server
     server.stop()
+
+
+def serving(server):
+    server.heard, server.answer = [], b"{}"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def chat():
+    class Bot(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.server.heard.append(
+                json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            )
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(self.server.answer)
+
+    server = http.server.HTTPServer(("127.0.0.1", 0), Bot)
+    server.section = f'[alerts]\nurls = ["json://127.0.0.1:{server.server_port}/s3cret"]\n'
+    yield from serving(server)
+
+
+@pytest.fixture
+def mail():
+    class Smtp(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(b"220 ready\r\n")
+            for line in self.rfile:
+                if line.upper().startswith(b"DATA"):
+                    self.wfile.write(b"354 go on\r\n")
+                    text = b"".join(iter(self.rfile.readline, b".\r\n"))
+                    self.server.heard.append(email.message_from_bytes(text, policy=policy.default))
+                self.wfile.write(b"250 ok\r\n")
+
+    yield from serving(socketserver.TCPServer(("127.0.0.1", 0), Smtp))

@@ -5,13 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from nightmill.cli.demo import family_jobs
 from nightmill.doctor import examine
 from nightmill.storage.settings import Settings
 from nightmill.tasks.engine.catalogue import FAMILIES
-from support import COMMAND, ROOT, free_port, is_listening, until
+from support import COMMAND, ROOT, free_port, is_listening, sql, until
 
 PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -46,6 +47,28 @@ def test_a_familys_example_runs_and_its_reports_render(mill, family):
     }
     for job in jobs:
         assert 'class="chart"' in offline_page(client.job(job["id"]))
+
+
+def test_the_tutorial_leads_from_a_spreadsheet_to_an_alert(mill, chat):
+    family_jobs("cars", mill.folder / "nightmill-demo" / "data")
+    *by_hand, _services, scheduled, broken, mended = blocks("tutorial", "sh")
+    assert "off by 4." in run(mill, "sh", "-ec", "".join(by_hand))
+    mill.settings["home"] = mill.folder = mill.folder / "tutorial"
+    assert {"编号", "price", "low", "warning"} <= set(pd.read_excel(mill.folder / "valued.xlsx"))
+
+    bot = f"json://127.0.0.1:{chat.server_port}"
+    configuration = blocks("tutorial", "toml")[0].replace("wecombot://KEY", bot)
+    (mill.folder / "nightmill.toml").write_text(configuration, "utf-8")
+    mill.start("up", "--port", free_port(), "--flower-port", free_port())
+    until((client := mill.client()).workers)
+    assert "nightly" in run(mill, "sh", "-ec", scheduled)
+    until(lambda: len(client.jobs(state="succeeded", schedule="nightly")) == 2)
+    assert sql(client, "SELECT count(*) FROM latest_car_prices") == [(200,)]
+
+    for commands, told in (broken, "stock.csv"), (mended, "cleared"):
+        chat.heard.clear()
+        run(mill, "sh", "-ec", commands)
+        until(lambda t=told: t in str(chat.heard).lower(), what=told)
 
 
 def test_the_python_examples_run(mill):

@@ -1,6 +1,7 @@
 """Flows and the ledger, through the real engine with no broker, on both databases."""
 
 import cProfile
+import json
 import math
 import sqlite3
 from dataclasses import dataclass
@@ -84,6 +85,35 @@ def test_a_fast_sub_flow_advances_while_a_slow_one_waits():
     ((last, _),) = replay.advance(finished({slow.key: "4", following.key: "81"}))
     assert replay.advance(finished({last.key: "16"})) == []
     assert replay.value == [16, 81]
+
+
+def test_the_critical_path_is_the_longest_chain_whatever_order_the_chunks_ran_in():
+    async def chain(*seconds):
+        for n in seconds:
+            await square(n)
+
+    async def flow():
+        await square(1)
+        await gather(chain(2, 3, 4), square(7), gather(chain(5), square(6)))
+        await square(8)
+
+    for end in (0, -1):
+        replay = Replay(flow, __name__)
+        awaited = replay.advance([])
+        while awaited:
+            call, _ = awaited.pop(end)
+            seconds = json.loads(call.arguments)["n"]
+            awaited += replay.advance([Finished(call.key, "0", None, 0, seconds)])
+        assert replay.work_and_path == (36, 1 + 2 + 3 + 4 + 8)
+
+
+def test_a_job_tells_its_work_and_its_critical_path(any_client):
+    handle = any_client.submit("mine.naps", n=4, seconds=0.05)
+    assert handle.details()["work"] is None
+    work = handle.wait().details()["work"]
+    *naps, _ = (one["finished_at"] - one["started_at"] for one in handle.chunks())
+    spare = work["seconds"] - work["critical_path_seconds"]
+    assert spare == pytest.approx(sum(naps) - max(naps), abs=0.002)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,12 @@
 """Alerts, late input and destinations, against stand-ins for chat and mail on loopback."""
 
-import email
-import http.server
 import json
 import os
-import socketserver
 import subprocess
 import sys
-import threading
 import time
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from email import policy
 
 import psutil
 import pytest
@@ -26,45 +21,6 @@ from nightmill.tasks.cars.demo import listings
 from support import sql, until, write_rows
 
 NEVER = 'cron = "0 0 29 2 *"\ntimezone = "UTC"\n'
-
-
-def serving(server):
-    server.heard, server.answer = [], b"{}"
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    with server:
-        yield server
-        server.shutdown()
-
-
-@pytest.fixture
-def chat():
-    class Bot(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.server.heard.append(
-                json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            )
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(self.server.answer)
-
-    server = http.server.HTTPServer(("127.0.0.1", 0), Bot)
-    server.section = f'[alerts]\nurls = ["json://127.0.0.1:{server.server_port}/s3cret"]\n'
-    yield from serving(server)
-
-
-@pytest.fixture
-def mail():
-    class Smtp(socketserver.StreamRequestHandler):
-        def handle(self):
-            self.wfile.write(b"220 ready\r\n")
-            for line in self.rfile:
-                if line.upper().startswith(b"DATA"):
-                    self.wfile.write(b"354 go on\r\n")
-                    text = b"".join(iter(self.rfile.readline, b".\r\n"))
-                    self.server.heard.append(email.message_from_bytes(text, policy=policy.default))
-                self.wfile.write(b"250 ok\r\n")
-
-    yield from serving(socketserver.TCPServer(("127.0.0.1", 0), Smtp))
 
 
 def configure(client, text):

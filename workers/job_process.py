@@ -230,4 +230,5 @@ def _become_a_script(output: int, threads: int) -> None:
     multiprocessing.process._current_process = _MAIN_PROCESS  # type: ignore[attr-defined]
     os.environ.update(dict.fromkeys(THREAD_COUNTS, str(threads)) | _FEW_KERNELS)
     os.environ.update({IN_A_STEP: "1", "PYTHONUNBUFFERED": "1"})
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # so that a GPU's results repeat
     importlib.invalidate_caches()

@@ -189,11 +189,10 @@ async def match(
     return await flows.match(data, top)
 
 
-def load(_: Model) -> Callable[..., Scores]:
-    """The last catalogue answers, with the encoder that described it."""
-    from nightmill.tasks.films.scorer import serve
+def load(model: Model) -> Callable[..., Scores]:
+    from nightmill.tasks.films.scorer import FilmScorer
 
-    return serve
+    return FilmScorer(model)
 
 
 for _family in FAMILIES.values():

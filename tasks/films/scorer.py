@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nightmill import Artifact, Scores, Sheet, about, artifacts
+from nightmill import Artifact, DataError, Model, Scores, Sheet, about, artifacts
 from nightmill.tasks.films.inputs.catalogue import NO_KNOWN_WORD, films_of
 from nightmill.tasks.films.maths import bag, blend, neighbours, reasons
 from nightmill.tasks.films.maths.terms import Terms
@@ -75,24 +75,38 @@ class Matcher:
 matcher_of = lru_cache(maxsize=2)(Matcher)
 
 
-def serve(
-    sheet: Sheet, top: Annotated[int | None, about("Neighbours", ge=1, le=100)] = None
-) -> Scores:
-    """Each record's blend list. Its unfilled places are null, and say why."""
-    matcher = matcher_of(last_catalogue())
-    catalogue, top = matcher.catalogue, top or matcher.catalogue.scoring.top
-    columns = {
-        role: names
-        for role, names in catalogue.columns.items()
-        if role not in ("id", "title") or sheet.find(names[0])
-    }
-    films = films_of(sheet, columns, catalogue.chinese_only)
-    ids = films.id if "id" in columns else None
-    rows, why = matcher.match(films.assign(id=np.arange(len(films))), top, ids)
-    rows = rows.filter(pc.field("metric") == "blend")
-    places = np.full((len(films), top), -1)
-    places[rows["film_id"].to_numpy(), rows["rank"].to_numpy() - 1] = np.arange(len(rows))
-    rows = rows.select(_SERVED).take(pa.array(places.ravel(), mask=places.ravel() < 0))
-    why = np.where(why == "", "too few films to choose from", why).repeat(top)
-    scores = {"rank": np.tile(np.arange(1, top + 1), len(films))} | {n: rows[n] for n in _SERVED}
-    return scores | {"reason": np.where(places.ravel() < 0, why, rows["reason"].to_numpy())}
+class FilmScorer:
+    """The last catalogue answers, if this encoder described it."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def __call__(
+        self, sheet: Sheet, top: Annotated[int | None, about("Neighbours", ge=1, le=100)] = None
+    ) -> Scores:
+        """Each record's blend list. Its unfilled places are null, and say why."""
+        matcher = matcher_of(last_catalogue())
+        catalogue, top = matcher.catalogue, top or matcher.catalogue.scoring.top
+        if catalogue.encoder and catalogue.encoder.weights != self._model.payload["weights"]:
+            raise DataError(
+                f"The last films.similar did not use version {self._model.version} of "
+                f"{self._model.family}. Ask for the encoder that it used, or run it again with "
+                f"--model-version {self._model.version}."
+            )
+        columns = {
+            role: names
+            for role, names in catalogue.columns.items()
+            if role not in ("id", "title") or sheet.find(names[0])
+        }
+        films = films_of(sheet, columns, catalogue.chinese_only)
+        ids = films.id if "id" in columns else None
+        rows, why = matcher.match(films.assign(id=np.arange(len(films))), top, ids)
+        rows = rows.filter(pc.field("metric") == "blend")
+        places = np.full((len(films), top), -1)
+        places[rows["film_id"].to_numpy(), rows["rank"].to_numpy() - 1] = np.arange(len(rows))
+        rows = rows.select(_SERVED).take(pa.array(places.ravel(), mask=places.ravel() < 0))
+        why = np.where(why == "", "too few films to choose from", why).repeat(top)
+        scores = {"rank": np.tile(np.arange(1, top + 1), len(films))} | {
+            n: rows[n] for n in _SERVED
+        }
+        return scores | {"reason": np.where(places.ravel() < 0, why, rows["reason"].to_numpy())}

@@ -3,7 +3,8 @@
 import json
 import math
 import timeit
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -44,6 +45,19 @@ def has_fast_bfloat16() -> bool:
     return is_faster(lambda: half @ half, lambda: full @ full)
 
 
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    """Left to themselves, a GPU's `index_add_` and `scatter_add_` sum in any order."""
+    if torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def train(
     model: torch.nn.Module,
     optimiser: torch.optim.Optimizer,
@@ -59,13 +73,14 @@ def train(
     bfloat16 = bfloat16 and has_fast_bfloat16()
     device = next(model.parameters()).device
     total, count = torch.zeros((), device=device), 0
-    for batch in batches:
-        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-            loss = loss_of(batch)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        total, count = total + loss.detach(), count + 1
+    with _repeatable() if device.type == "cuda" else nullcontext():
+        for batch in batches:
+            with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
+                loss = loss_of(batch)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            total, count = total + loss.detach(), count + 1
     if not math.isfinite(mean := total.item() / max(count, 1)):
         raise Diverged("Training diverged: the loss is not a number.")
     return mean

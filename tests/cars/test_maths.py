@@ -18,7 +18,8 @@ from nightmill.tasks.cars.maths import (
     ridge,
 )
 from nightmill.tasks.cars.maths.columns import Columns
-from nightmill.tasks.cars.maths.design import Design
+from nightmill.tasks.cars.maths.design import Design, knots_of
+from nightmill.tasks.cars.maths.levels import levels_of
 from nightmill.tasks.learning.features import Encoded, Encoder, Feature
 from nightmill.tasks.learning.network import Network, fit
 
@@ -132,6 +133,25 @@ def test_the_ridge_agrees_with_scikit_learn_where_no_price_is_an_outlier():
     )
     theirs = Ridge(2.0, fit_intercept=False).fit(np.hstack([X.T, marks.toarray()]), y - y.mean())
     np.testing.assert_allclose(ridge.fit(design, y, 2.0)["ridge"], theirs.coef_, atol=1e-3)
+
+
+def test_a_number_is_also_a_category_only_where_its_exact_value_tells_the_price():
+    rng, encoder = np.random.default_rng(0), Encoder([Feature(name, "number") for name in "ab"])
+    versions, ages = rng.integers(40, size=(2, 2000))
+    y = rng.normal(0, 0.2, 40)[versions] - 0.02 * ages + rng.normal(0, 0.05, 2000)
+
+    def cars(*columns):
+        size = len(columns[0]), 0
+        return Encoded(np.column_stack(columns), np.zeros(size, np.int32), sparse.csr_array(size))
+
+    known = cars(ages, versions / 10)
+    knots = knots_of(known.quantities)
+    levels = levels_of(Design.of(encoder, known, knots), y)
+    assert levels.tolist() == [[1, version / 10] for version in range(40)]
+    marks = Design.of(
+        encoder, cars([1, 1, np.nan, 1], [0.3, 0.35, 3.9, np.nan]), knots, levels
+    ).marks
+    assert [one.tolist() for one in marks.nonzero()] == [[0, 2], [3, 39]]
 
 
 def test_intervals_cover_nine_in_ten_of_cheap_dear_disputed_and_blanked_cars():

@@ -94,6 +94,24 @@ def test_repeat_visitors_give_a_false_winner_one_time_in_twenty(client):
     assert by_user["p_value"] > plain["p_value"]
 
 
+def test_a_factors_interval_allows_for_users_who_come_back(client):
+    log = visitors(np.random.default_rng(0))
+    plain, by_user = (
+        client.submit("ctr.factors", data=one, label="click").wait().table("ctr_factors")
+        for one in (log, log.rename_axis("user_id").reset_index())
+    )
+    arm = log[log.arm == 0]
+    resampled = (arm.sample(frac=1, replace=True, random_state=seed) for seed in range(500))
+    low, high = np.quantile(
+        [r.click.sum() / r.impressions.sum() for r in resampled], [0.025, 0.975]
+    )
+    widths = [
+        (t.high - t.low)[t.impressions == arm.impressions.sum()].item() for t in (plain, by_user)
+    ]
+    assert widths[0] < (high - low) / 2
+    assert widths[1] == pytest.approx(high - low, rel=0.15)
+
+
 def test_the_split_is_checked_against_the_given_plan_and_one_arm_is_refused(client):
     assert not abtest(client, arms(A=(900, 45), B=(100, 9)), share=[1, 1])["split_is_sound"]
     with pytest.raises(JobFailed, match="needs two arms"):

@@ -58,6 +58,23 @@ def test_auto_tries_a_deep_model_only_where_embeddings_beat_lr(client):
     assert "deepfm" not in tried(LOG[["brand", "interstitial", "click"]])
 
 
+def test_on_a_large_log_only_the_trees_that_beat_lr_grow_on_every_row(client, monkeypatch):
+    def regrown(clicks):
+        job = client.submit("ctr.train", data=log.assign(click=clicks), label="click", trials=5)
+        trials = (one["arguments"] for one in job.wait().chunks() if one["step"] == "ctr.advance")
+        trials = [one["run"]["trial"] for one in trials if one["data"]["validation"]]
+        return {t["model"] for t in trials if t["model"][:4] == "gbdt" and t["tree_rows"] > 300}
+
+    monkeypatch.setattr(flows, "_SCOUTING_ROWS", 300)
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame(rng.integers(4, size=(4000, 12)), columns=[*"abcdefghijkl"]).map(
+        "v{}".format
+    )
+    chance, is_high = rng.random(4000), log > "v1"
+    assert "gbdt-lr" in regrown(chance < np.where(is_high.a == is_high.b, 0.1, 0.8))
+    assert "gbdt-lr" not in regrown(chance < 1 / (1 + np.exp(6 - is_high.sum(axis=1))))
+
+
 def test_amounts_beside_a_much_tied_value_are_told_apart(client):
     rng = np.random.default_rng(0)
     spend = np.where(rng.random(8000) < 0.9, 0, rng.uniform(1, 1000, 8000).round(2))

@@ -131,6 +131,10 @@ def test_new_films_are_matched_and_served_from_the_last_catalogue(client, films)
         client.submit("films.match", data=new[1:]).wait()
     run(client, films[films.genre != "War"], reuse=True)
     assert not any("War" in one["reason"] for one in served(client, new[:1].to_dict("records"))[0])
+    run(client, films, seed=1)
+    client.models.rollback("films-bag")
+    with pytest.raises(DataError, match="did not use version 1 of films-bag"):
+        served(client, new[:1].to_dict("records"))
 
 
 def test_a_pretrained_model_encodes_only_new_texts(client, films, tmp_path, monkeypatch):

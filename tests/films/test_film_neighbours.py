@@ -17,7 +17,7 @@ TILES = {
     "int8": neighbours_torch.int8_tile,
     "gpu code": neighbours_torch.gpu_tile,
 }
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR")
+pytestmark = [pytest.mark.filterwarnings("ignore:Sparse CSR"), pytest.mark.cuda]
 
 
 def vectors_of(kind):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -149,6 +150,18 @@ def _count_levels(pieces: list[Artifact], offsets: Array, size: int) -> Array:
     return counts
 
 
+def _design_effects(
+    ids: Array, users: Array, shown: Array, clicks: Array
+) -> Iterator[tuple[int, float]]:
+    """Of each level that several users share. `ids` is (row, slot)."""
+    rows = pd.DataFrame({"user": users, "shown": shown, "clicks": (shown * clicks).round()})
+    for slot in ids.T:
+        totals = rows.assign(level=slot).groupby(["level", "user"], as_index=False).sum()
+        yield from (
+            (at, _design_effect(one)) for at, one in totals.groupby("level") if len(one) > 1
+        )
+
+
 @step
 def estimate(log: DividedLog, fitted: Fitted, pieces: list[Artifact]) -> Effects:
     """Click rates come from all rows, and odds from the sample."""
@@ -164,10 +177,16 @@ def estimate(log: DividedLog, fitted: Fitted, pieces: list[Artifact]) -> Effects
     ids = np.insert(pooled(fields.encode(found, sheet)) + offsets + 1, 0, 0, axis=1)
     fit = inference.logistic_regression(ids, clicks, sampled, np.append(True, free))
     weights, errors = (values[1:] for values in fit)
+    effects = np.ones(len(shown))
+    if user := log.columns.user:
+        users = columns.text_hashes(sheet, user, exact=True)
+        for at, effect in _design_effects(ids[:, 1:] - 1, users, sampled, clicks):
+            effects[at] = max(effects[at], effect)
+    errors = errors * effects**0.5
     odds = np.exp([weights, weights - inference.Z * errors, weights + inference.Z * errors])
 
     def level(name: str, at: int) -> Level:
-        rate = inference.click_rate(int(shown[at]), int(clicked[at]))
+        rate = inference.click_rate(int(shown[at]), int(clicked[at]), float(effects[at]))
         ratio, low, high = odds[:, at].tolist()
         return Level(**vars(rate), level=name, odds_ratio=ratio, odds_low=low, odds_high=high)
 

@@ -57,13 +57,21 @@ def by_length(texts: Texts, words: int = 8192) -> Iterator[NDArray[np.int64]]:
         order = order[size:]
 
 
+class Layer(nn.LSTM):
+    """On a GPU, autocast may run cuDNN's LSTM in float16, whose small gradients would vanish."""
+
+    def forward(self, words: Any, state: Any = None) -> Any:
+        with torch.autocast("cuda", enabled=False):
+            return super().forward(words, state)
+
+
 class BiLstm(nn.Module):
     """Two one-way LSTMs over padded batches: packed sequences take torch's slow path on a CPU."""
 
     def __init__(self, words: int, width: int, hidden: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(words, width)
-        self.forwards, self.backwards = nn.LSTM(width, hidden), nn.LSTM(width, hidden)
+        self.forwards, self.backwards = Layer(width, hidden), Layer(width, hidden)
         # Chrono initialisation: units start with memories of 2 to 100 words. Without it the final
         # state holds only the last few, and the decoder learns to ignore it.
         for lstm in self.forwards, self.backwards:
@@ -120,7 +128,7 @@ class Summariser(nn.Module):
         super().__init__()
         self.encoder = BiLstm(words, width, hidden)
         self.bridge = nn.Linear(2 * hidden, 3 * hidden)
-        self.decoder = nn.LSTM(width, hidden)
+        self.decoder = Layer(width, hidden)
         cutoffs = [cutoff for cutoff in (800, 3000, 8000) if cutoff < words] or [words - 1]
         self.output = nn.AdaptiveLogSoftmaxWithLoss(hidden, words, cutoffs, 2.0, head_bias=True)
         for layer in (self.output.head, *self.output.tail):  # the softmax itself needs float32
