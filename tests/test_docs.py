@@ -54,7 +54,8 @@ def test_the_tutorial_leads_from_a_spreadsheet_to_an_alert(mill, chat):
     *by_hand, _services, scheduled, broken, mended = blocks("tutorial", "sh")
     assert "off by 4." in run(mill, "sh", "-ec", "".join(by_hand))
     mill.settings["home"] = mill.folder = mill.folder / "tutorial"
-    assert {"编号", "price", "low", "warning"} <= set(pd.read_excel(mill.folder / "valued.xlsx"))
+    valued = pd.read_excel(mill.folder / "valued.xlsx", engine="calamine")
+    assert {"编号", "price", "low", "warning"} <= set(valued)
 
     bot = f"json://127.0.0.1:{chat.server_port}"
     configuration = blocks("tutorial", "toml")[0].replace("wecombot://KEY", bot)
@@ -65,7 +66,7 @@ def test_the_tutorial_leads_from_a_spreadsheet_to_an_alert(mill, chat):
     until(lambda: len(client.jobs(state="succeeded", schedule="nightly")) == 2)
     assert sql(client, "SELECT count(*) FROM latest_car_prices") == [(200,)]
 
-    for commands, told in (broken, "stock.csv"), (mended, "cleared"):
+    for commands, told in (broken, "stock.csv"), (mended, "all clear"):
         chat.heard.clear()
         run(mill, "sh", "-ec", commands)
         until(lambda t=told: t in str(chat.heard).lower(), what=told)

@@ -10,7 +10,6 @@ from nightmill.tasks.ctr.records import Shape, Trial
 _MAX_TREES = 500
 _MAX_CATEGORIES = 100  # the commonest of a field
 _MAX_LIST_VALUES = 30
-_BINNING_ROWS = 30_000
 _CODES = 256  # an input is one byte
 
 
@@ -63,6 +62,9 @@ def grow(
         "feature_fraction": settings["features"],
         "lambda_l2": 1.0,
         "extra_trees": bool(settings["random_splits"]),
+        # Inputs of one byte need few rows to find their bins, and are too dense to bundle.
+        "bin_construct_sample_cnt": 30_000,
+        "enable_bundle": False,
         "seed": trial.seed,
         "num_threads": 1,
         "deterministic": True,
@@ -70,11 +72,7 @@ def grow(
         "verbosity": -1,
     }
     inputs, clicks, weights, _ = training
-    # Inputs of one byte need few rows to find their bins, and are too dense to bundle.
-    binning = {"bin_construct_sample_cnt": _BINNING_ROWS, "enable_bundle": False}
-    rows = lightgbm.Dataset(
-        inputs, clicks, weight=weights, categorical_feature=categories, params=binning
-    )
+    rows = lightgbm.Dataset(inputs, clicks, weight=weights, categorical_feature=categories)
     booster = lightgbm.train(
         parameters | own,
         rows,
