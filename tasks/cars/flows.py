@@ -209,6 +209,8 @@ class Trainer:
 
     async def final(self, method: Method, trained: Trained) -> Valuation:
         """Trains the kept method again, on every row."""
+        if method == "ensemble" and not self.listings.is_refitted:
+            return trained.valuation
         if method == "ensemble":
             dataset = replace(self.listings.final, part="all")
             return await self._ensemble(dataset, trained.settings, trained.valuation)

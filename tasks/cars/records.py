@@ -160,7 +160,8 @@ class Timeline:
 @dataclass(frozen=True)
 class Listings:
     trial: Dataset  # encoded by what the training rows show
-    final: Dataset  # encoded by what all rows show
+    final: Dataset  # encoded by what all rows show, if the model then learns them all
+    is_refitted: bool
     rows: int
     held_out: int
     inputs: int  # of the classic network

@@ -4,6 +4,8 @@ import pytest
 
 from nightmill import DataError, JobFailed
 from nightmill.tasks.cars.demo import listings
+from nightmill.tasks.cars.inputs import preparing
+from nightmill.tasks.cars.records import MEMBERS
 
 BAND = ["price", "low", "high"]
 
@@ -35,6 +37,16 @@ def test_auto_compares_four_methods_and_prices_new_cars(any_client):
     assert set(prices["model_version"]) == {1}
     assert np.mean(abs(prices["price"] / stock["售价"] - 1)) < 0.07
     assert 0.84 < stock["售价"].between(prices["low"], prices["high"]).mean() < 0.97
+
+
+def test_a_large_file_holds_out_few_rows_and_is_learnt_once(client, monkeypatch):
+    monkeypatch.setattr(preparing, "_MOST_HELD_OUT", 25)
+    job = client.submit("cars.train", data=listings(600), target="售价", method="ensemble").wait()
+    assert job.result["held_out_rows"] == 25
+    assert sum(one["step"] == "cars.fit_member" for one in job.chunks()) == len(MEMBERS)
+    assert job.result["reading"][0]["columns"]["表显里程"] == "number in 公里"
+    stock = listings(200, seed=1)
+    assert np.mean(abs(predict(client, stock, explain=True)["price"] / stock["售价"] - 1)) < 0.07
 
 
 def test_repeats_in_other_cities_and_row_order_change_nothing(client):

@@ -32,6 +32,8 @@ from nightmill.tasks.learning.network import Floats
 MIN_CARS = 30
 MAX_ROWS = 2_000_000
 MAX_COLUMNS = 300
+_MOST_HELD_OUT = 10_000  # which tell the error to a hundredth of itself
+_NOT_WORTH_A_REFIT = 0.05  # of the rows
 _CATALOGUE_ROWS = 50_000
 _PLACEHOLDERS_LISTED = 1000
 _ROWS_FOR_MAKES = 5000
@@ -119,6 +121,8 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     sheet, price, hashes = sheet.take(order), price[order], hashes[order]
     whole_row = whole_row[order]
     held = is_held_out(hashes)
+    if held.sum() > _MOST_HELD_OUT:
+        held &= hashes <= hashes[held][_MOST_HELD_OUT - 1]
     _need_cars(len(np.unique(hashes)) if held.sum() >= 2 else 0, target)
     if np.ptp(price[~held]) == 0:
         raise DataError(f"Every '{target}' is {price[~held][0]:g}, so there is nothing to learn.")
@@ -145,8 +149,9 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
         )
         return Dataset(*parts), len(classic.inputs(encoder, encoded[:1], scales))
 
-    trial, inputs = stored(~held, held, sheet.uncounted())
-    final, _ = stored(np.ones_like(held), held, sheet)
+    is_refitted = held.sum() < _MOST_HELD_OUT or held.mean() > _NOT_WORTH_A_REFIT
+    trial, inputs = stored(~held, held, sheet.uncounted() if is_refitted else sheet)
+    final = stored(np.ones_like(held), held, sheet)[0] if is_refitted else trial
     timeline = None
     if (dated := listings.listing_date(roles)) and (found := _newest(sheet, dated, hashes, price)):
         newest, since = found
@@ -159,6 +164,7 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     return Listings(
         trial,
         final,
+        is_refitted,
         rows=len(sheet),
         held_out=int(held.sum()),
         inputs=inputs,
