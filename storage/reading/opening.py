@@ -8,7 +8,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from functools import lru_cache
+from typing import IO, Any
 
 import chardet
 
@@ -75,6 +76,11 @@ def _unpacked(stored: IO[bytes], file: File) -> IO[bytes]:
     return archive.open(members[0])
 
 
+@lru_cache(maxsize=4)  # a job opens each file several times
+def _detected(head: bytes) -> Any:
+    return chardet.detect(head, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS.split())
+
+
 def sample(stream: IO[bytes], file: File, encoding: str | None) -> tuple[str, str]:
     """The first lines as text, and their encoding."""
     head = first_bytes(stream, _SAMPLE_BYTES)
@@ -84,7 +90,7 @@ def sample(stream: IO[bytes], file: File, encoding: str | None) -> tuple[str, st
     if len(head) == _SAMPLE_BYTES:  # end on a whole character, in UTF-16 too
         head = head[: (head.rfind(b"\n") + 1) // 2 * 2] or head
     if not encoding:
-        found = chardet.detect(head, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS.split())
+        found = _detected(head)
         if not found["encoding"] or found["confidence"] < _LEAST_CONFIDENCE:
             raise DataError(
                 f"{file.name} is not UTF-8, and has too little text to tell what it is. Give "
