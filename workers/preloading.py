@@ -3,6 +3,7 @@
 import gc
 import importlib
 import sys
+from contextlib import suppress
 
 from nightmill.tasks.engine import catalogue
 
@@ -24,5 +25,6 @@ def load_lightgbm_alone() -> None:
     """Where it finds scikit-learn, it takes half a second more for classes that we do not use."""
     if "sklearn" not in sys.modules:
         sys.modules["sklearn"] = None  # type: ignore[assignment]
-        importlib.import_module("lightgbm")
+        with suppress(OSError):  # it lacks libgomp, which the jobs that need it will say
+            importlib.import_module("lightgbm")
         del sys.modules["sklearn"]

@@ -312,9 +312,8 @@ class Trainer:
         progress(0.2, "trying models")
         # On a large log trees take as long as a deep model, which then does not wait for them.
         slow = [name for name in names if name in models.BOOSTED and self.scouts]
-        board: list[Timed] = await self.race(
-            await at_defaults([n for n in names if n not in slow]), []
-        )
+        quick = await at_defaults([name for name in names if name not in slow])
+        board: list[Timed] = await self.race(quick, [])
         if given.model == "auto" and not given.trials and _embeddings_pay(board):
             slow.append("deepfm")
         board += chain(*await gather(alone(name) for name in slow))

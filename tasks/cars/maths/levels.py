@@ -9,9 +9,8 @@ from nightmill.tasks.cars.maths import ridge
 from nightmill.tasks.cars.maths.design import Design
 from nightmill.tasks.learning.network import Floats
 
-_LEAST_GAIN = (
-    0.02  # of the squared error. By chance, fifty columns of five files gained up to 0.011
-)
+# Of the squared error. The other numbers of five files gained up to 0.011, and mpg 0.086.
+_LEAST_GAIN = 0.02
 _PADDING_ROWS = 5  # of no error, which keep a rare value's mean from following its noise
 _OUTLIER = 0.3  # in log price
 _MOST_VALUES = 2000
