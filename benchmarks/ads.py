@@ -1,9 +1,7 @@
 """TV advertising: the quality of pushes, a million households, and a cycle's sale."""
 
-import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -20,6 +18,7 @@ from benchmarks.harness import (
     real_file,
     scratch_mill,
     script,
+    silenced,
     speed,
 )
 from nightmill import Handle
@@ -81,19 +80,6 @@ def train_and_match(
             script, mill, "ads_script.py", "match", "a.csv", "b.csv", "peer.db", *labels, threads=1
         )
         yield from against_script(f"{name}, train and match", mill, plan, peer, scores, 2)
-
-
-@contextmanager
-def silenced() -> Iterator[None]:
-    """HiGHS prints from C, past sys.stdout."""
-    kept = os.dup(1)
-    with open(os.devnull, "w") as nowhere, warnings.catch_warnings(action="ignore"):
-        os.dup2(nowhere.fileno(), 1)
-        try:
-            yield
-        finally:
-            os.dup2(kept, 1)
-            os.close(kept)
 
 
 def settling() -> Row:

@@ -9,7 +9,6 @@ import os
 import sys
 import tempfile
 from collections import OrderedDict
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -21,6 +20,7 @@ import torch
 from benchmarks.harness import (
     cpu,
     in_turn,
+    silenced,
     speed,
 )
 from nightmill.tasks.ctr.maths import judging, learners, models
@@ -155,22 +155,6 @@ def fuxictr_quality(model, test):
 def fuxictr(sizes, training, test, folder):
     model = fuxictr_deepfm(sizes, folder)
     return fuxictr_epoch(model, training), fuxictr_quality(model, test)
-
-
-@contextmanager
-def silenced():
-    """xLearn prints from C++."""
-    sys.stdout.flush()
-    saved = {stream: os.dup(stream) for stream in (1, 2)}
-    with open(os.devnull, "w") as nowhere:
-        for stream in saved:
-            os.dup2(nowhere.fileno(), stream)
-        try:
-            yield
-        finally:
-            for stream, copy in saved.items():
-                os.dup2(copy, stream)
-                os.close(copy)
 
 
 def write_ffm_text(path, sizes, codes, clicks):

@@ -97,6 +97,22 @@ def speed(
     return Row(measure, mine, theirs, f"{target:g}x", ratio >= target)
 
 
+@contextmanager
+def silenced():
+    """HiGHS and xLearn print from C++, past `sys.stdout`."""
+    sys.stdout.flush()
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    with open(os.devnull, "w") as nowhere:
+        for stream in saved:
+            os.dup2(nowhere.fileno(), stream)
+        try:
+            yield
+        finally:
+            for stream, copy in saved.items():
+                os.dup2(copy, stream)
+                os.close(copy)
+
+
 def real_file(name: str) -> Path:
     if not (REAL_DATA / name).exists():
         raise NoData(f"{name} is not in {REAL_DATA}")
