@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import io
 import json
+import os
 import time
 from collections.abc import Mapping
 from typing import IO, TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _BLOCK = 1 << 22
+_TRUSTED_SECONDS = 60
 
 
 class Artifacts:
@@ -28,6 +30,7 @@ class Artifacts:
         self.files, self._db, self._patience = files.at(url), db, patience
         self._is_claimed = False
         self._written: dict[Artifact, float] = {}  # and until when that is trusted
+        self._checked: tuple[object, float] = None, 0  # the last large file, likewise
 
     def put_file(self, source: IO[bytes]) -> Artifact:
         """Always writes, which mends a damaged copy and makes the artifact young for `gc`."""
@@ -54,9 +57,15 @@ class Artifacts:
     def open(self, artifact: Artifact) -> IO[bytes]:
         """A checked, seekable local file, for artifacts too large to hold in memory."""
         file = self._open(artifact)
+        status = os.fstat(file.fileno())
+        copy = artifact, status.st_ino, status.st_size, status.st_ctime_ns
+        if copy == self._checked[0] and time.monotonic() < self._checked[1]:
+            return file  # one read of a table opens it several times
         if hashlib.file_digest(file, "sha256").hexdigest() != artifact[7:]:  # type: ignore[call-overload]
             file.close()
             raise _lost(artifact, "damaged")
+        if status.st_size > _BLOCK:
+            self._checked = copy, time.monotonic() + _TRUSTED_SECONDS
         file.seek(0)
         return file
 
@@ -107,7 +116,7 @@ class Artifacts:
         artifact = Artifact(f"sha256:{hashlib.sha256(data).hexdigest()}")
         if time.monotonic() > self._written.get(artifact, 0):
             self.put_bytes(data)
-            self._written[artifact] = time.monotonic() + 60
+            self._written[artifact] = time.monotonic() + _TRUSTED_SECONDS
         return artifact
 
     def get_value(self, artifact: Artifact) -> Any:

@@ -34,7 +34,7 @@ def from_safetensors(data: bytes) -> dict[str, NDArray[Any]]:
 
 def to_parquet(frame: pd.DataFrame | pa.Table) -> bytes:
     table = frame if isinstance(frame, pa.Table) else _to_arrow(frame)
-    pq.write_table(table.replace_schema_metadata(), out := io.BytesIO())
+    pq.write_table(table.replace_schema_metadata(), out := io.BytesIO(), write_statistics=False)
     return out.getvalue()
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +39,7 @@ def _numbers(sheet: "Sheet", name: str, mark: str | None, strict: bool) -> NDArr
         try:
             has_blanks = pc.min(pc.binary_length(column)).as_py() == 0
             filled = pc.if_else(pc.equal(column, ""), None, column) if has_blanks else column
-            plain = filled.cast(pa.float64()).to_numpy()
+            plain = _cast(filled, pa.float64())
         except pa.ArrowInvalid:
             pass
         else:
@@ -63,6 +63,13 @@ def _numbers(sheet: "Sheet", name: str, mark: str | None, strict: bool) -> NDArr
         _check_scale(sheet, name, values, codes, typed)
     sheet.account(name, "a number", np.isnan(values), codes, cells, strict)
     return values * _into_one_unit(sheet, name, codes, typed)
+
+
+def _cast(cells: pa.Array, kind: pa.DataType) -> NDArray[Any]:
+    """The first cells go first: Arrow words an error for every cell before it raises one."""
+    if len(cells) > 1000:
+        cells[:100].cast(kind)
+    return np.asarray(cells.cast(kind).to_numpy(zero_copy_only=False))
 
 
 def _usual(habit: dict[str, T], name: str) -> T | None:
@@ -118,10 +125,11 @@ def _check_scale(
 
 def read_dates(sheet: "Sheet", name: str, strict: bool) -> NDArray[np.datetime64]:
     sheet.reading.columns[name] = "date"
-    column = sheet.cells[name]
+    encoded = sheet.cells[name].combine_chunks().dictionary_encode()
+    column = encoded.dictionary
     local = pc.replace_substring_regex(column, dates.OFFSET, r"\1")
     try:
-        values: NDArray[np.datetime64] = local.cast(pa.timestamp("us")).to_numpy()
+        values: NDArray[np.datetime64] = _cast(local, pa.timestamp("us"))[encoded.indices]
     except pa.ArrowInvalid:
         values = _typed_dates(sheet, name, strict)
     return values if local.equals(column) else values + _into_one_zone(sheet, name)
