@@ -66,6 +66,7 @@ from .tasks.models.identity import is_held_out as is_held_out
 from .tasks.models.identity import record_hashes as record_hashes
 from .tasks.models.leaks import without_leaks as without_leaks
 from .tasks.models.memory import as_learnt as as_learnt
+from .tasks.models.memory import remember as remember
 from .tasks.models.prediction import Predictions as Predictions
 from .tasks.models.prediction import predict_table as predict_table
 from .tasks.models.scorers import Scores as Scores

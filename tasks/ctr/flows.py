@@ -1,8 +1,8 @@
-"""Preparing a log, racing trials on it and keeping a blend; and the jobs that describe one."""
+"""Preparing a log, and keeping a blend of the trials on it; and the jobs that describe one."""
 
 import math
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import replace
+from typing import Any
 
 from nightmill import (
     DataError,
@@ -14,40 +14,35 @@ from nightmill import (
     gather,
     predict_table,
     progress,
+    remember,
 )
 from nightmill.tasks.ctr import reports
-from nightmill.tasks.ctr.maths import models
 from nightmill.tasks.ctr.records import (
     JUDGE,
     TRAIN,
-    TREE_ROWS,
     VALIDATE,
     Blend,
     Chosen,
     ClickModel,
     DividedLog,
     Fitted,
+    Group,
     Judged,
     Log,
     Member,
     NamedColumns,
     Run,
-    Settings,
     Shards,
     Timed,
     TrainingSettings,
-    Trial,
     UpdateResult,
 )
-from nightmill.tasks.ctr.steps import analysing, preparing, searching, training
+from nightmill.tasks.ctr.steps import analysing, preparing, training
+from nightmill.tasks.ctr.trainer import Trainer
 
 SHARD_CELLS = 12_000_000  # 48 MB of codes in memory
-_CHUNK_MICROSECONDS = 10e6  # the work that a lost worker takes with it
-_INTERACTION_GAIN = 0.005  # the share of LR's log loss beyond which a gain is more than noise
-_LARGE_ROWS = 200_000  # past this, one shard is enough to compare trials by
+SAMPLE_CELLS = 25_000_000  # a few hundred megabytes of text
 _REFIT_ROWS = 1_000_000  # past this, the held-out rows are too few to be worth a second fit
-_SCOUTING_ROWS = 40_000  # on a much larger log, trees are compared after growing on so many
-_LEADERS = 3  # models whose settings are searched: the default budget gives each two trials
 _MAX_MEMBERS = 4  # each adds to the time of every prediction
 
 
@@ -59,9 +54,10 @@ async def train(
     if problem := reports.shortage(log, [TRAIN, VALIDATE]):
         raise DataError(f"{problem} Is '{log.columns.label}' the label, with 0 for no click?")
     progress(0.1, "encoding")
-    fitted = await preparing.fit_fields(log, settings.min_count)
+    fitted = await preparing.fit_fields(log, await _sample(log), settings.min_count)
     shards, all_rows, by_user = await _sharded(log, fitted)
-    board = await Trainer(shards, settings).search()
+    work: list[Any] = [Trainer(shards, settings).search(), remember(data, fitted.columns, None)]
+    board, _ = await gather(work)
     new, chosen, _ = await _new_model(log, fitted, board, shards, Trainer(all_rows, settings))
     unseen = None
     if by_user:  # the blend's members once more, without the users who then score them
@@ -91,14 +87,16 @@ async def update(
         return Outcome(result, {}, None, reports.waiting(log.rival.version, problem), [log.reading])
 
     progress(0.2, "fine-tuning")
-    fitted = await preparing.fit_fields(log, None)
+    fitted = await preparing.fit_fields(log, await _sample(log), None)
     shards, all_rows, _ = await _sharded(log, fitted)
 
     async def tuned(member: Member) -> Timed:
         start = await training.grow(member.state, old.shape, fitted.shape)
         return await Trainer(shards, settings).finish(Timed(Run(member.trial, start)))
 
-    board = await gather(map(tuned, old.served.members))
+    remembering = remember(data, fitted.columns, log.rival.memory)
+    work: list[Any] = [gather(map(tuned, old.served.members)), remembering]
+    board, _ = await gather(work)
     new, chosen, judged = await _new_model(log, fitted, board, shards, Trainer(all_rows, settings))
     result = UpdateResult(False, rows, sum(fitted.shape.sizes) - sum(old.shape.sizes), new.contest)
     report = reports.updating(result, board, chosen, judged, log)
@@ -128,9 +126,11 @@ async def factors(data: Table, given: NamedColumns, levels: int) -> Outcome:
     log = await _divided(*await preparing.read_log(data, given, "describe"))
     if not 0 < log.clicks[TRAIN] < log.rows[TRAIN]:
         raise DataError(f"Column '{log.columns.label}' needs both clicks and non-clicks.")
-    fitted = await preparing.fit_factors(log, levels)
+    sample = await _sample(log)
+    fitted = await preparing.fit_factors(log, sample, levels)
     shards, *_ = await _sharded(log, fitted)
-    effects = await analysing.estimate(log, fitted, [p for shard in shards.training for p in shard])
+    pieces = [piece for shard in shards.training for piece in shard]
+    effects = await analysing.estimate(log, sample, fitted, pieces)
     tables = {"ctr_factors": Rows([effects.table], built_in=True)}
     report = reports.factors(effects, reports.doubted_inputs(fitted.columns, log))
     return Outcome(effects.result, tables, None, report, [log.reading])
@@ -142,6 +142,14 @@ async def _divided(log: Log, parts: list[Part]) -> DividedLog:
     return await preparing.divide(
         log, await gather(preparing.survey(g, log.columns) for g in groups)
     )
+
+
+async def _sample(log: DividedLog) -> list[Group]:
+    """All training rows or, of a large log, evenly spaced ones."""
+    stride = math.ceil(log.training_rows * len(log.columns.kinds) / SAMPLE_CELLS)
+    if stride == 1:
+        return log.groups
+    return await gather(preparing.thin(group, stride) for group in log.groups)
 
 
 async def _sharded(log: DividedLog, fitted: Fitted) -> tuple[Shards, Shards, Shards | None]:
@@ -171,7 +179,7 @@ async def _sharded(log: DividedLog, fitted: Fitted) -> tuple[Shards, Shards, Sha
 
 
 async def _new_model(
-    log: DividedLog, fitted: Fitted, board: list[Timed], data: Shards, final: "Trainer"
+    log: DividedLog, fitted: Fitted, board: list[Timed], data: Shards, final: Trainer
 ) -> tuple[NewModel, Chosen, Judged | None]:
     """Blends the trials, judges the blend against the champion, and fits it again on all rows."""
     usable = [(one.run, one.run.best) for one in board if one.run.best]
@@ -200,170 +208,3 @@ async def _new_model(
     metrics = {"model": blend.name} | vars(quality)
     contest, label = judged.contest if judged else None, log.columns.label
     return NewModel("ctr", new, metrics, contest, target=label, columns=new.columns), chosen, judged
-
-
-@dataclass(frozen=True)
-class Trainer:
-    """How trials train on one set of shards."""
-
-    data: Shards
-    settings: TrainingSettings
-
-    @property
-    def is_large(self) -> bool:
-        return self.data.shape.rows > _LARGE_ROWS
-
-    def visits(self, trial: Trial) -> int:
-        """The most that a trial gets."""
-        if trial.model == "gbdt-rates":  # it counts each row once
-            return len(self.data.training)
-        usual = min(max(1_000_000 // self.data.shape.rows, 3), 40)
-        if trial.model == "gbdt-lr":  # its LR starts from the trees' own fit
-            usual = 1
-        return (self.settings.epochs or usual) * len(self.data.training)
-
-    def first_visits(self, trial: Trial) -> int:
-        """What a trial gets before it is compared with the others."""
-        return 1 if self.is_large else math.ceil(self.visits(trial) / 2)
-
-    async def train(self, timed: Timed, visits: int) -> Timed:
-        run, seconds, shape = timed.run, timed.seconds, self.data.shape
-        model = run.trial.model
-        if models.weights(run.trial, shape) > models.MAX_WEIGHTS:
-            return Timed(replace(run, ended="too large: raise --min-count"))
-        if model == "fnn" and not run.origin:
-            settings = models.defaults("fm", {"size": run.trial.settings["size"]})
-            fm = Trial("fm", settings, run.trial.seed)
-            start = await self.train(Timed(Run(fm)), self.first_visits(fm))
-            if not start.run.best:
-                return Timed(replace(run, ended=start.run.ended))
-            run, seconds = replace(run, origin=start.run.best.state), start.seconds
-        shard_cost = models.microseconds(run.trial, shape) * shape.rows / len(self.data.training)
-        stride = max(1, int(_CHUNK_MICROSECONDS / shard_cost))
-        patience = 1 if self.is_large else 3
-        while not run.ended and run.visits < visits:
-            call = training.advance(
-                run, self.data, min(run.visits + stride, visits), visits, patience
-            )
-            done = await call.on(self.settings.gpu_queue if model in models.DEEP else None)
-            run, seconds = done.run, seconds + done.seconds
-        return Timed(run, seconds)
-
-    async def finish(self, timed: Timed) -> Timed:
-        done = await self.train(timed, self.visits(timed.run.trial))
-        return replace(done, run=replace(done.run, ended=done.run.ended or "all epochs"))
-
-    async def race(self, trials: list[Trial], earlier: list[Timed]) -> list[Timed]:
-        """After a first stretch, only the better part of all trials so far goes on."""
-        if not trials:
-            return []
-        started = await gather(self.train(Timed(Run(t)), self.first_visits(t)) for t in trials)
-        losses = sorted(self._early_loss(one.run) for one in earlier + started)
-        bar = losses[min(max(len(losses) // (4 if self.is_large else 2), 1), len(losses) - 1)]
-
-        async def carry_on(timed: Timed) -> Timed:
-            run = timed.run
-            if run.ended or run.loss <= bar or run.visits == self.visits(run.trial):
-                return await self.finish(timed)
-            return replace(timed, run=replace(run, ended="stopped early"))
-
-        return await gather(map(carry_on, started))
-
-    def _early_loss(self, run: Run) -> float:
-        until = self.first_visits(run.trial) / len(self.data.training)
-        return min((loss for epoch, loss in run.curve if epoch <= until), default=math.inf)
-
-    @property
-    def budget(self) -> int:
-        if self.settings.model != "auto":
-            return self.settings.trials or (2 if self.is_large else 4)
-        return self.settings.trials or 13
-
-    @property
-    def scouts(self) -> bool:
-        return self.budget > 1 and self.data.shape.rows > 2 * _SCOUTING_ROWS
-
-    async def search(self) -> list[Timed]:
-        """Half the budget tries models at their defaults; the rest tries the leaders' settings."""
-        given, names = self.settings, list(models.SPACES)[: self.budget // 2 + 1]
-        names = names if given.model == "auto" else [given.model]
-
-        async def trial(name: str, settings: Settings) -> Trial:
-            bfloat16 = name in models.DEEP and await training.fast_bfloat16().on(given.gpu_queue)
-            is_scout = name in models.BOOSTED and self.scouts
-            return Trial(
-                name, settings, given.seed, bfloat16, _SCOUTING_ROWS if is_scout else TREE_ROWS
-            )
-
-        async def at_defaults(names: list[str]) -> list[Trial]:
-            return await gather(trial(n, models.defaults(n, given.fixed)) for n in names)
-
-        async def alone(name: str) -> list[Timed]:
-            return await self.race(await at_defaults([name]), board)
-
-        async def proposed(name: str, count: int) -> list[Trial]:
-            runs = (one.run for one in board if one.run.trial.model == name)
-            tried = [(run.trial.settings, run.loss if run.best else None) for run in runs]
-            some = await searching.propose(
-                name, given.fixed, tried, count, given.search, given.seed
-            )
-            return await gather(trial(name, settings) for settings in some)
-
-        progress(0.2, "trying models")
-        # On a large log trees take as long as a deep model, which then does not wait for them.
-        slow = [name for name in names if name in models.BOOSTED and self.scouts]
-        quick = await at_defaults([name for name in names if name not in slow])
-        board: list[Timed] = await self.race(quick, [])
-        if given.model == "auto" and not given.trials and _embeddings_pay(board):
-            slow.append("deepfm")
-        board += chain(*await gather(alone(name) for name in slow))
-        leaders = [one.run.trial.model for one in _best_first(board)[:_LEADERS]]
-        while (left := self.budget - len(board)) > 0:
-            progress(0.2 + 0.7 * len(board) / self.budget, "trying settings")
-            turns = (leaders * searching.ROUND)[:left]
-            proposals = await gather(proposed(name, turns.count(name)) for name in leaders)
-            if not (trials := [one for some in proposals for one in some]):
-                break
-            board += await self.race(trials, board)
-        return _best_first(await self._regrown(board))
-
-    async def _regrown(self, board: list[Timed]) -> list[Timed]:
-        """Each model's best scout grows its trees again on more rows, unless LR has beaten it."""
-        linear = (self._early_loss(one.run) for one in board if one.run.trial.model == "lr")
-        bar = min(linear, default=math.inf)
-        best = {one.run.trial.model: one.run for one in reversed(_best_first(board))}
-
-        async def regrown(timed: Timed) -> Timed:
-            run, trial = timed.run, timed.run.trial
-            is_hopeful = run is best[trial.model] and self._early_loss(run) < bar
-            if trial.tree_rows == TREE_ROWS or not is_hopeful:
-                return timed
-            return await self.finish(Timed(Run(replace(trial, tree_rows=TREE_ROWS)), timed.seconds))
-
-        return await gather(map(regrown, board))
-
-    async def refit(self, run: Run, member: Member) -> Member | None:
-        """The member trained again, for as long as was best."""
-        assert run.best
-        trial, shards = run.trial, len(self.data.training)
-        if run.best.trees:
-            trial = replace(trial, settings=trial.settings | {"trees": run.best.trees})
-        done = await self.train(Timed(Run(trial, run.origin)), math.ceil(run.best.epoch) * shards)
-        return replace(member, state=done.run.checkpoint) if done.run.checkpoint else None
-
-    async def refit_all(self, board: list[Timed], blend: Blend) -> list[Member]:
-        """None of them, if one fails."""
-        runs = [next(t.run for t in board if t.run.trial == one.trial) for one in blend.members]
-        again = await gather(map(self.refit, runs, blend.members))
-        return list(filter(None, again)) if all(again) else []
-
-
-def _embeddings_pay(board: list[Timed]) -> bool:
-    """Deep models are slow, so one is tried only where a quick model with embeddings leads."""
-    linear = next(timed.run.loss for timed in board if timed.run.trial.model == "lr")
-    best = _best_first(board)[0].run
-    return best.trial.model in models.EMBEDDING and best.loss < (1 - _INTERACTION_GAIN) * linear
-
-
-def _best_first(board: list[Timed]) -> list[Timed]:
-    return sorted(board, key=lambda timed: timed.run.loss)

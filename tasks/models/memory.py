@@ -36,9 +36,12 @@ class Memory:
         return replace(given, types=self.types | given.types, learnt=self.habits)
 
 
-@step
+@step(shared=True)
 def remember(table: Table, columns: list[str], earlier: Artifact | None) -> Artifact:
-    """From an even sample of the rows, and the memory of a model that this one continues."""
+    """From an even sample of the rows, and the memory of a model that this one continues.
+
+    Every new model ends with this chunk, unless its flow has awaited it beside the training.
+    """
     from nightmill.tasks.models.experience import Seen  # pandas, which submission does without
 
     most, stride, kept = max(min(_MOST_ROWS, _MOST_CELLS // len(columns)), 1000), 1, []

@@ -38,17 +38,16 @@ def matching(rows, seed):
 
 def fresh(model, **settings):
     trial = Trial(model, models.defaults(model, settings))
-    state = None
     if model in models.BOOSTED:
-        state = learners.boosted_state(trial, SHAPE, matching(2000, 0), matching(500, 2))
-    return trial, learners.build(trial, SHAPE, state)
+        return trial, learners.first(trial, SHAPE, matching(2000, 0), matching(500, 2))
+    return trial, learners.build(trial, SHAPE)
 
 
 @pytest.mark.parametrize("model", models.SPACES)
 def test_each_model_but_lr_learns_an_interaction_and_continues_exactly_from_its_state(model):
     trial, learner = fresh(model, width=32, size=8)
     rows, (codes, clicks, *_) = matching(2000, 0), matching(1000, 1)
-    for _ in range({"ccpm": 12, "gbdt-rates": 1}.get(model, 6)):
+    for _ in range({"ccpm": 12, "gbdt-rates": 0}.get(model, 6)):
         learner.learn(rows)
     auc = reference.roc_auc_score(clicks, learner.logits(codes))
     assert auc < 0.56 if model == "lr" else auc > 0.85
@@ -135,10 +134,10 @@ def test_the_stored_trees_predict_as_lightgbm_does(monkeypatch):
     shape = Shape([90, 40, 3], [1, 1, 1], [False, True, False], 9000, 0.5)
     codes = rng.integers(0, shape.sizes, (9000, 3), np.int32)
     clicks = rng.random(9000) < (codes[:, 0] % 3 + codes[:, 1] / 20 + codes[:, 2]) / 6
-    trial = Trial("gbdt-lr", models.defaults("gbdt-lr", {}) | {"trees": 20})
-    state = learners.boosted_state(trial, shape, Impressions(codes, clicks.astype(np.int8)), None)
+    trial = Trial("gbdt-lr", models.defaults("gbdt-lr", {}) | {"trees": 20, "rate": 0})
+    learner = learners.first(trial, shape, Impressions(codes, clicks.astype(np.int8)), None)
     expected = boosters[0].predict(codes, raw_score=True)
-    assert learners.build(trial, shape, state).logits(codes) == pytest.approx(expected, abs=1e-5)
+    assert learner.logits(codes) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("has_times", [True, False])
@@ -170,7 +169,7 @@ def test_rates_count_the_same_in_one_pass_or_two_and_forget_the_rarest(monkeypat
     state = whole.state()
     assert len(state["keys"]) == 24
     commonest = np.sort(np.bincount(rows.codes[:, 0]))[:-4:-1]
-    assert state["counts"][:3, 0].tolist() == (2 * commonest).tolist()
+    assert state["counts"][:3, 0].tolist() == (3 * commonest).tolist()
 
 
 @pytest.mark.parametrize("tied", [0, 50, 100])

@@ -8,7 +8,7 @@ from nightmill.client import JobFailed
 from nightmill.storage import cleanup
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.sheet import from_cells
-from nightmill.tasks.ctr import demo, flows
+from nightmill.tasks.ctr import demo, flows, trainer
 from nightmill.tasks.ctr.inputs import fields
 from nightmill.tasks.ctr.maths import learners
 from nightmill.tasks.ctr.steps import preparing
@@ -65,7 +65,7 @@ def test_on_a_large_log_only_the_trees_that_beat_lr_grow_on_every_row(client, mo
         trials = [one["run"]["trial"] for one in trials if one["data"]["validation"]]
         return {t["model"] for t in trials if t["model"][:4] == "gbdt" and t["tree_rows"] > 300}
 
-    monkeypatch.setattr(flows, "_SCOUTING_ROWS", 300)
+    monkeypatch.setattr(trainer, "_SCOUTING_ROWS", 300)
     rng = np.random.default_rng(0)
     log = pd.DataFrame(rng.integers(4, size=(4000, 12)), columns=[*"abcdefghijkl"]).map(
         "v{}".format
@@ -227,7 +227,7 @@ def test_shards_of_a_sorted_log_train_the_same_in_one_chunk_or_many(client, monk
     monkeypatch.setattr(flows, "SHARD_CELLS", 30_000)
     log = LOG.sort_values("click")
     train(client, log, model=model, epochs=2, name="few")
-    monkeypatch.setattr(flows, "_CHUNK_MICROSECONDS", 1)
+    monkeypatch.setattr(trainer, "_CHUNK_MICROSECONDS", 1)
     train(client, log, model=model, epochs=2)
     chances = predict(client).probability
     assert chances.equals(predict(client, name="few").probability)

@@ -1,15 +1,12 @@
 """Reads a divided log's stored rows again."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from nightmill import Artifact, Sheet, artifacts, read
 from nightmill.tasks.ctr.maths.arrays import Array, Arrays
-from nightmill.tasks.ctr.records import TRAIN, DividedLog, Group
-
-SAMPLE_CELLS = 25_000_000  # a few hundred megabytes of text
+from nightmill.tasks.ctr.records import TRAIN, Group
 
 
 def joined(pieces: list[Arrays]) -> Arrays:
@@ -46,13 +43,8 @@ def rows_of(groups: list[Group], *roles: int) -> Iterator[tuple[Sheet, Arrays]]:
                 yield read(part) if wanted.all() else read(part).take(wanted), own
 
 
-def training_sample(log: DividedLog) -> tuple[Sheet, Array, Array]:
-    """All training rows or, of a large log, evenly spaced ones; their clicks and impressions."""
-    stride = math.ceil(log.training_rows * len(log.columns.kinds) / SAMPLE_CELLS)
-    sheets, clicks, shown = [], [], []
-    for sheet, marks in rows_of(log.groups, TRAIN):
-        rows = np.arange(0, len(sheet), stride)
-        sheets.append(sheet.take(rows) if stride > 1 else sheet)
-        clicks.append(marks["clicks"][rows])
-        shown.append(shown_in(marks)[rows])
-    return Sheet.joined(sheets), np.concatenate(clicks), np.concatenate(shown)
+def training_rows(groups: list[Group]) -> tuple[Sheet, Array, Array]:
+    """With their clicks and impressions."""
+    sheets, pieces = zip(*rows_of(groups, TRAIN), strict=True)
+    marks = joined(list(pieces))
+    return Sheet.joined(sheets), marks["clicks"], shown_in(marks)

@@ -32,7 +32,7 @@ class Learner(Protocol):
 
 
 def build(trial: Trial, shape: Shape, state: Arrays | None = None) -> Learner:
-    """A model of trees needs a state: see `boosted_state`."""
+    """A model of trees needs a state: see `first`."""
     if trial.model in DEEP:
         from nightmill.tasks.ctr.maths.deep import Deep  # torch
 
@@ -59,12 +59,23 @@ def first_state(trial: Trial, shape: Shape, extra_ids: int = 0) -> Arrays:
     return state
 
 
-def boosted_state(
+def first(
+    trial: Trial, shape: Shape, training: Impressions, validation: Impressions | None
+) -> Learner:
+    """A new model that has learnt these rows. Its trees, if it has any, grow on them."""
+    validation = validation and trees.to_stop_by(trial, validation)
+    if trial.model == "gbdt-rates":
+        return rates.grown(trial, shape, training, validation)
+    state = _boosted_state(trial, shape, training, validation) if trial.model == "gbdt-lr" else None
+    learner = build(trial, shape, state)
+    learner.learn(training)
+    return learner
+
+
+def _boosted_state(
     trial: Trial, shape: Shape, training: Impressions, validation: Impressions | None
 ) -> Arrays:
-    """Grows the trees. GBDT-LR (He and others, 2014) starts its LR from their leaves' values."""
-    if trial.model == "gbdt-rates":
-        return rates.first_state(trial, shape, training, validation)
+    """GBDT-LR (He and others, 2014) starts its LR from the values of the trees' leaves."""
     inputs = trees.TreeInputs(plan := trees.plan_of(shape))
     rows = training.take(slice(trial.tree_rows))
     held = validation and validation._replace(codes=inputs.of(validation.codes))

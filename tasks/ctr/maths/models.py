@@ -71,7 +71,7 @@ def weights(trial: Trial, shape: Shape) -> float:
 
 
 def microseconds(trial: Trial, shape: Shape) -> float:
-    """About what training on one row takes. It sizes chunks and changes no result."""
+    """About what training on one row takes. It sizes chunks and branches."""
     slots, settings = sum(shape.slots), trial.settings
     if trial.model in DEEP:
         inputs = slots * settings["size"] * (20 if trial.model == "ccpm" else 1)

@@ -3,7 +3,7 @@
 The trees grow on the first shard. Later shards and updates only add to the counts.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import combinations
 
@@ -16,6 +16,8 @@ from nightmill.tasks.ctr.maths.kernels import leaves
 from nightmill.tasks.ctr.records import Shape, Trial
 from nightmill.tasks.learning.metrics import log_loss
 
+Counts = Iterable[tuple[Array, Array]]  # by cross: keys, and the impressions and clicks of each
+
 _FOLDS = 10
 _PAIRS = 45  # all those of ten columns
 _FEW_CODES = 13  # numbers with no more, such as months, pair as categories; trees cross the others
@@ -23,7 +25,7 @@ _PAIRED_FIELDS = 16  # only the strongest fields' pairs are ranked, as pairs gro
 _RANKING_ROWS = 30_000
 _MAX_KEYS = 2_000_000  # of values, and as many of pairs: 64 MB in all. The rarest are forgotten
 _SCORING_ROWS = 8192  # bounds the memory of the leaves
-_TREES = {"min_data_in_leaf": 30, "lambda_l2": 10}  # rates are noisy inputs
+_TREES = {"min_data_in_leaf": 30, "lambda_l2": 10, "max_bin": 63}  # rates are noisy inputs
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -40,7 +42,9 @@ def _each_key(codes: Ints, crosses: Array) -> Iterator[Array]:
     return (_keys(codes, cross[None])[:, 0] for cross in crosses)
 
 
-def others(rows: Impressions, crosses: Array) -> Iterator[tuple[Array, Array]]:
+def others(
+    rows: Impressions, crosses: Array, asked: Array | slice = slice(None)
+) -> Iterator[tuple[Array, Array]]:
     """By cross: the impressions and clicks of earlier rows with its value or, with no times, of
     the rows in other folds. A row's own click would teach the trees to trust rates too much."""
     if rows.times is not None:
@@ -55,12 +59,13 @@ def others(rows: Impressions, crosses: Array) -> Iterator[tuple[Array, Array]]:
         values = pd.factorize(keys)[0]
         cell = values * span + blocks
         if rows.times is None:
-            found = [np.bincount(values, t)[values] - np.bincount(cell, t)[cell] for t in totals]
+            own, fold = values[asked], cell[asked]
+            found = [np.bincount(values, t)[own] - np.bincount(cell, t)[fold] for t in totals]
         else:
             cells, cell = np.unique(cell, return_inverse=True)
-            first = cells.searchsorted(np.arange(values.max() + 1) * span)[values]
+            first = cells.searchsorted(np.arange(values.max() + 1) * span)[values[asked]]
             sums = (np.append(0, np.bincount(cell, t).cumsum()) for t in totals)
-            found = [before[cell] - before[first] for before in sums]
+            found = [before[cell[asked]] - before[first] for before in sums]
         yield found[0], found[1]
 
 
@@ -96,33 +101,58 @@ def _crosses(shape: Shape, rows: Impressions) -> Array:
     return np.array(singles + best, np.int64).reshape(-1, 2)
 
 
-def first_state(
-    trial: Trial, shape: Shape, training: Impressions, validation: Impressions | None
-) -> Arrays:
-    """The trees, with nothing counted yet."""
-    crosses, plan = _crosses(shape, training), trees.plan_of(shape)
-    state = {
-        "plan": plan,
-        "crosses": crosses,
-        "click_rate": np.array([shape.click_rate]),
+def uncounted(state: Arrays) -> Arrays:
+    return state | {
         "keys": np.empty(0, np.uint64),
         "counts": np.empty((0, 2), np.float32),
-        "ends": np.zeros(len(crosses), np.int64),
+        "ends": np.zeros(len(state["crosses"]), np.int64),
     }
-    model = Rates(trial, state)
+
+
+def _counts_of(state: Arrays) -> Counts:
+    return zip(*(np.split(state[n], state["ends"][:-1]) for n in ("keys", "counts")), strict=True)
+
+
+def _added(state: Arrays, *more: Counts) -> Arrays:
+    is_pair = state["crosses"][:, 0] != state["crosses"][:, 1]
+    rooms = _MAX_KEYS // np.bincount(is_pair)[is_pair.astype(int)]
+    keys, counts = [], []
+    for room, *each in zip(rooms, _counts_of(state), *more, strict=True):
+        its_keys, totals = map(np.concatenate, zip(*each, strict=True))
+        at, distinct = pd.factorize(its_keys)
+        sums = np.column_stack([np.bincount(at, one) for one in totals.T])
+        kept = (-sums[:, 0]).argsort(kind="stable")[:room] if len(sums) > room else slice(None)
+        keys.append(distinct[kept])
+        counts.append(sums[kept].astype(np.float32))
+    ends = np.cumsum([len(one) for one in keys])
+    return state | {"keys": np.concatenate(keys), "counts": np.concatenate(counts), "ends": ends}
+
+
+def summed(state: Arrays, others: Iterable[Arrays]) -> Arrays:
+    """With the counts of other states of the same trees."""
+    return _added(state, *map(_counts_of, others))
+
+
+def grown(
+    trial: Trial, shape: Shape, training: Impressions, validation: Impressions | None
+) -> "Rates":
+    """The trees, with the rows counted."""
+    crosses, rate = _crosses(shape, training), np.array([shape.click_rate])
+    model = Rates(
+        trial, uncounted({"plan": trees.plan_of(shape), "crosses": crosses, "click_rate": rate})
+    )
     model.learn(training)
     # The newest rows have the most history, as those to come will.
     order = (
         np.arange(len(training.codes)) if training.times is None else (-training.times).argsort()
     )
     sample = order[: trial.tree_rows]
-    found = others(training, crosses)
-    columns = [model.bytes_of(shown[sample], clicks[sample]) for shown, clicks in found]
+    columns = [model.bytes_of(*found) for found in others(training, crosses, sample)]
     rows = training.take(sample)
     inputs = model.joined(rows.codes, *np.transpose(columns, (1, 2, 0)))
     held = validation and validation._replace(codes=model.inputs(validation.codes))
     forest, values = trees.grow(trial, rows._replace(codes=inputs), held, [], **_TREES)
-    return state | forest | {"leaf_values": np.array(values, np.float32)}
+    return Rates(trial, model.state() | forest | {"leaf_values": np.array(values, np.float32)})
 
 
 class Rates:
@@ -158,20 +188,9 @@ class Rates:
 
     def learn(self, rows: Impressions) -> None:
         self.__dict__.pop("_table", None)
-        state, crosses = self._state, self._state["crosses"]
-        is_pair = crosses[:, 0] != crosses[:, 1]
-        rooms = _MAX_KEYS // np.bincount(is_pair)[is_pair.astype(int)]
-        old = (np.split(state[name], state["ends"][:-1]) for name in ("keys", "counts"))
-        new = np.column_stack([rows.shown, rows.shown * rows.clicks])
-        keys, counts = [], []
-        for had, totals, has, room in zip(*old, _each_key(rows.codes, crosses), rooms, strict=True):
-            at, distinct = pd.factorize(np.append(had, has))
-            sums = np.column_stack([np.bincount(at, one) for one in np.vstack([totals, new]).T])
-            kept = (-sums[:, 0]).argsort(kind="stable")[:room] if len(sums) > room else slice(None)
-            keys.append(distinct[kept])
-            counts.append(sums[kept].astype(np.float32))
-        state["ends"] = np.cumsum([len(one) for one in keys])
-        state["keys"], state["counts"] = np.concatenate(keys), np.concatenate(counts)
+        totals = np.column_stack([rows.shown, rows.shown * rows.clicks])
+        new = ((keys, totals) for keys in _each_key(rows.codes, self._state["crosses"]))
+        self._state = _added(self._state, new)
 
     def logits(self, codes: Ints) -> Floats:
         forest = [self._state[name] for name in ("roots", "nodes", "masks")]

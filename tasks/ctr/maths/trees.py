@@ -39,6 +39,11 @@ def plan_of(shape: Shape) -> NDArray[np.int64]:
     return np.array([shape.sizes, shape.slots, shape.ordered], np.int64)
 
 
+def to_stop_by(trial: Trial, validation: Impressions) -> Impressions:
+    """Evenly spaced rows: scoring each tree on many more than it grew on would take longest."""
+    return validation.take(slice(None, None, -(-2 * len(validation.codes) // trial.tree_rows)))
+
+
 def grow(
     trial: Trial,
     training: Impressions,
@@ -68,7 +73,7 @@ def grow(
         "seed": trial.seed,
         "num_threads": 1,
         "deterministic": True,
-        "force_row_wise": True,
+        "force_col_wise": True,
         "verbosity": -1,
     }
     inputs, clicks, weights, _ = training

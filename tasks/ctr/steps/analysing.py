@@ -23,7 +23,7 @@ from nightmill import (
     this_job,
 )
 from nightmill.tasks.ctr.inputs import columns, fields, levels
-from nightmill.tasks.ctr.inputs.groups import rows_of, shown_in, training_sample
+from nightmill.tasks.ctr.inputs.groups import rows_of, shown_in, training_rows
 from nightmill.tasks.ctr.maths import experiments, inference
 from nightmill.tasks.ctr.maths.arrays import pooled
 from nightmill.tasks.ctr.records import (
@@ -34,6 +34,7 @@ from nightmill.tasks.ctr.records import (
     Factor,
     FactorsResult,
     Fitted,
+    Group,
     Level,
     PredictionResult,
 )
@@ -163,10 +164,12 @@ def _design_effects(
 
 
 @step
-def estimate(log: DividedLog, fitted: Fitted, pieces: list[Artifact]) -> Effects:
+def estimate(
+    log: DividedLog, sample: list[Group], fitted: Fitted, pieces: list[Artifact]
+) -> Effects:
     """Click rates come from all rows, and odds from the sample."""
     found = fields.load(fitted.fields, artifacts())
-    sheet, clicks, sampled = training_sample(log)
+    sheet, clicks, sampled = training_rows(sample)
     offsets, sizes = np.array(fitted.shape.offsets, np.int32), fitted.shape.sizes
     shown, clicked = _count_levels(pieces, offsets, sum(sizes))
     names = [levels.names(one, sheet) for one in found]

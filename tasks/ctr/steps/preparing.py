@@ -26,7 +26,7 @@ from nightmill import (
     without_leaks,
 )
 from nightmill.tasks.ctr.inputs import columns, fields, labels, learnt, splitting
-from nightmill.tasks.ctr.inputs.groups import joined, loaded, of_roles, rows_of, training_sample
+from nightmill.tasks.ctr.inputs.groups import joined, loaded, of_roles, rows_of, training_rows
 from nightmill.tasks.ctr.maths.arrays import Arrays, Impressions
 from nightmill.tasks.ctr.records import (
     DROPPED,
@@ -165,10 +165,10 @@ def divide(log: Log, groups: list[Group]) -> DividedLog:
     if "weights" in facts:
         marks |= _divided_counts(marks, facts["weights"], log.purpose, by_time)
         rows, hits = marks["weights"].sum(0), marks["clicks"].sum(0)
-        rows[DROPPED], training_rows = (~kept).sum(), (marks["weights"][:, TRAIN] > 0).sum()
+        rows[DROPPED], rows_to_train = (~kept).sum(), (marks["weights"][:, TRAIN] > 0).sum()
     else:
         rows, hits = np.bincount(roles, minlength=4), np.bincount(roles[clicks == 1], minlength=4)
-        training_rows = rows[TRAIN]
+        rows_to_train = rows[TRAIN]
     roles = marks["roles"]
     marked, start = [], 0
     for group in groups:
@@ -181,7 +181,7 @@ def divide(log: Log, groups: list[Group]) -> DividedLog:
         groups=marked,
         rows=rows.tolist(),
         clicks=hits.tolist(),
-        training_rows=int(training_rows),
+        training_rows=int(rows_to_train),
         by_time=by_time,
         window=window,
         trained=trained,
@@ -205,9 +205,18 @@ def _divided_counts(marks: Arrays, shown: Array, purpose: Purpose, by_time: bool
 
 
 @step
-def fit_fields(log: DividedLog, min_count: int | None) -> Fitted:
+def thin(group: Group, stride: int) -> Group:
+    """Every so many of its training rows."""
+    marks, sheet = artifacts().get_arrays(group.marks), Sheet.joined(list(map(read, group.parts)))
+    rows = np.flatnonzero(of_roles(marks, TRAIN)[0])[::stride]
+    kept = artifacts().put_arrays({name: values[rows] for name, values in marks.items()})
+    return Group([sheet.take(rows).store(artifacts())], kept)
+
+
+@step
+def fit_fields(log: DividedLog, sample: list[Group], min_count: int | None) -> Fitted:
     """For an update, the champion's fields with the log's new values added."""
-    sheet, _, shown = training_sample(log)
+    sheet, _, shown = training_rows(sample)
     limits = fields.Limits.for_training(int(shown.sum()), min_count)
     if log.purpose == "update" and (old := log.champion):
         earlier = fields.load(old.fields, artifacts())
@@ -220,9 +229,9 @@ def fit_fields(log: DividedLog, min_count: int | None) -> Fitted:
 
 
 @step
-def fit_factors(log: DividedLog, levels: int) -> Fitted:
+def fit_factors(log: DividedLog, sample: list[Group], levels: int) -> Fitted:
     limits = fields.Limits(2, levels, buckets=8, most_unbucketed=levels, for_people=True)
-    sheet, _, shown = training_sample(log)
+    sheet, _, shown = training_rows(sample)
     fitted = _fitted(log, *fields.fit(sheet, shown, log.columns, limits))
     if sum(fitted.shape.sizes) > MAX_LEVELS:
         raise DataError(f"The factors have over {MAX_LEVELS:,} levels. Use --levels or --ignore.")

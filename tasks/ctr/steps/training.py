@@ -1,6 +1,7 @@
 """Steps that train a trial from its checkpoint, choose the blend and judge it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,9 @@ import pandas as pd
 from nightmill import Artifact, Model, Sheet, artifacts, contest, log, metric, restored, step
 from nightmill.tasks.ctr.inputs import learnt
 from nightmill.tasks.ctr.inputs.groups import joined, loaded, rows_of, shown_in
-from nightmill.tasks.ctr.maths import judging, learners, models
-from nightmill.tasks.ctr.maths.arrays import Impressions
+from nightmill.tasks.ctr.maths import judging, learners, merging, models
+from nightmill.tasks.ctr.maths.arrays import Arrays, Impressions
+from nightmill.tasks.ctr.maths.learners import Learner
 from nightmill.tasks.ctr.records import (
     JUDGE,
     VALIDATE,
@@ -25,6 +27,7 @@ from nightmill.tasks.ctr.records import (
     Shape,
     Shards,
     Timed,
+    Trial,
 )
 from nightmill.tasks.ctr.scorer import Blended, Predictor
 from nightmill.tasks.learning.metrics import Array, beats_chance
@@ -53,64 +56,113 @@ def _rows(pieces: list[Artifact], seed: int | None = None) -> Impressions:
     return rows._replace(codes=rows.codes.astype(np.int32))
 
 
-@step(shared=True)  # FNN's trials all start from one FM
-def advance(run: Run, data: Shards, visits: int, last_visit: int, patience: int) -> Timed:
-    """Trains until `visits`. It validates after each epoch and at `last_visit`, if it can."""
+class _Tracker:
+    """A run's curve and best state, through one chunk."""
+
+    def __init__(self, run: Run, data: Shards, patience: int) -> None:
+        self.validation = _rows(data.validation) if data.validation else None
+        self._run, self._shards, self._patience = run, len(data.training), patience
+        self._curve, self._least = list(run.curve), run.loss
+        self._best_epoch = run.best.epoch if run.best else 0.0
+        self._best: tuple[Arrays, Array] | None = None
+        self._started = time.process_time()
+        self.ended: str | None = None
+
+    def check(self, options: list[Learner], visit: int, codes: Array) -> Learner:
+        """Gives the option that validates best. With no validation rows, it only tries `codes`."""
+        rows, epoch, trial = self.validation, visit / self._shards, self._run.trial
+        each = [learner.logits(rows.codes if rows else codes) for learner in options]
+        sound = [at for at, one in enumerate(each) if np.abs(one).max() < _WILDEST_LOGIT]  # not NaN
+        if not sound:
+            raise ArithmeticError("Training diverged: its predictions are out of all bounds.")
+        if not rows:
+            return options[sound[0]]
+        loss, at = min(
+            (judging.calibrated_loss(each[at], rows.clicks, rows.weights), at) for at in sound
+        )
+        self._curve.append((epoch, loss))
+        metric(f"{trial.model}: {models.describe(trial)}", epoch, loss)
+        if loss < self._least * (1 - _LEAST_GAIN):
+            self._least, self._best_epoch, self._best = loss, epoch, (options[at].state(), each[at])
+        elif epoch - self._best_epoch >= self._patience:
+            self.ended = "converged"
+        return options[at]
+
+    def stored(self, learner: Learner, visits: int) -> Timed:
+        run, store, seconds = self._run, artifacts(), time.process_time() - self._started
+        if self._best and (rows := self.validation):
+            state, logits = self._best
+            quality = judging.quality(logits, rows.clicks, rows.weights)
+            kept = store.put_arrays(state), store.put_arrays({"logits": logits})
+            how = self._best_epoch, replace(quality, log_loss=self._least)
+            run = replace(run, best=Best(*kept, *how, len(state.get("roots", ()))))
+        if self.ended:
+            checkpoint = None
+        elif run.best and self._best_epoch == visits / self._shards:
+            checkpoint = run.best.state
+        else:
+            checkpoint = store.put_arrays(learner.state())
+        run = replace(run, checkpoint=checkpoint, visits=visits, curve=self._curve)
+        return Timed(replace(run, ended=self.ended), seconds)
+
+
+def _unless_diverged(run: Run, work: Callable[[], Timed]) -> Timed:
     try:
-        return _advanced(run, data, visits, last_visit, patience)
+        return work()
     except ArithmeticError as error:
         log(f"{run.trial.model} ({models.describe(run.trial)}): {error}", "warning")
         return Timed(replace(run, checkpoint=None, ended="diverged: lower --rate"))
 
 
-def _advanced(run: Run, data: Shards, visits: int, last_visit: int, patience: int) -> Timed:
-    store, trial, shards = artifacts(), run.trial, len(data.training)
-    validation = _rows(data.validation) if data.validation else None
-    rows = _rows(data.training[run.visits % shards], trial.seed)
-    started = time.process_time()
-    state = store.get_arrays(start) if (start := run.checkpoint or run.origin) else None
-    if state is None and trial.model in models.BOOSTED:
-        state = learners.boosted_state(trial, data.shape, rows, validation)
-    learner, trees = learners.build(trial, data.shape, state), len((state or {}).get("roots", ()))
-    curve, best_epoch = list(run.curve), run.best.epoch if run.best else 0.0
-    least, best, ended = run.loss, None, None
+@step(shared=True)  # FNN's trials all start from one FM
+def advance(run: Run, data: Shards, visits: int, last_visit: int, patience: int) -> Timed:
+    """Trains until `visits`. It validates after each epoch and at `last_visit`, if it can."""
+    tracker = _Tracker(run, data, patience)
+    return _unless_diverged(run, lambda: _advanced(run, data, visits, last_visit, tracker))
+
+
+def _advanced(run: Run, data: Shards, visits: int, last_visit: int, tracker: _Tracker) -> Timed:
+    trial, shards = run.trial, len(data.training)
+    start = run.checkpoint or run.origin
+    learner = learners.build(trial, data.shape, artifacts().get_arrays(start)) if start else None
     for visit in range(run.visits + 1, visits + 1):
-        if shards > 1 and visit > run.visits + 1:
+        if shards > 1 or visit == run.visits + 1:
             rows = _rows(data.training[(visit - 1) % shards], trial.seed)
-        learner.learn(rows)
-        if visit % shards and visit != last_visit:
-            continue
-        logits = learner.logits(validation.codes if validation else rows.codes[:1000])
-        if not np.abs(logits).max() < _WILDEST_LOGIT:  # also true of NaN
-            raise ArithmeticError("Training diverged: its predictions are out of all bounds.")
-        if validation:
-            epoch, loss = (
-                visit / shards,
-                judging.calibrated_loss(logits, validation.clicks, validation.weights),
-            )
-            curve.append((epoch, loss))
-            metric(f"{trial.model}: {models.describe(trial)}", epoch, loss)
-            if loss < least * (1 - _LEAST_GAIN):
-                least, best_epoch, best = loss, epoch, (learner.state(), logits)
-            elif epoch - best_epoch >= patience:
-                ended = "converged"
-                break
-    seconds = time.process_time() - started
-    if best and validation:
-        state, logits = best
-        quality = replace(
-            judging.quality(logits, validation.clicks, validation.weights), log_loss=least
-        )
-        kept = store.put_arrays(state), store.put_arrays({"logits": logits})
-        run = replace(run, best=Best(*kept, best_epoch, quality, trees))
-    if ended:
-        checkpoint = None
-    elif run.best and best_epoch == visit / shards:
-        checkpoint = run.best.state
-    else:
-        checkpoint = store.put_arrays(learner.state())
-    run = replace(run, checkpoint=checkpoint, visits=visit, curve=curve, ended=ended)
-    return Timed(run, seconds)
+        if learner:
+            learner.learn(rows)
+        else:
+            learner = learners.first(trial, data.shape, rows, tracker.validation)
+        if not visit % shards or visit == last_visit:
+            tracker.check([learner], visit, rows.codes[:1000])
+        if tracker.ended:
+            break
+    assert learner
+    return tracker.stored(learner, visit)
+
+
+@step
+def branch(
+    trial: Trial, shape: Shape, start: Artifact, shards: list[list[Artifact]]
+) -> tuple[Artifact, float]:
+    """The state after these shards alone, and the CPU seconds that they took."""
+    started = time.process_time()
+    learner = learners.build(trial, shape, merging.branched(trial, artifacts().get_arrays(start)))
+    for pieces in shards:
+        learner.learn(_rows(pieces, trial.seed))
+    return artifacts().put_arrays(learner.state()), time.process_time() - started
+
+
+@step
+def merge(run: Run, data: Shards, ends: list[Artifact], visits: int, patience: int) -> Timed:
+    """Joins the branches from the run's checkpoint, in the way that validates best."""
+    assert run.checkpoint
+    tracker, load = _Tracker(run, data, patience), artifacts().get_arrays
+    states = merging.merged(run.trial, load(run.checkpoint), map(load, ends))
+    options = [learners.build(run.trial, data.shape, state) for state in states]
+    some = _rows(data.training[0][:1]).codes[:1000]
+    return _unless_diverged(
+        run, lambda: tracker.stored(tracker.check(options, visits, some), visits)
+    )
 
 
 @step
