@@ -59,6 +59,16 @@ class Regressor:
     weight: float = 1.0
     is_masked: bool = False  # it also learnt from copies of the rows with cells blanked
     needs: list[str] = field(default_factory=list)  # it has no say where one of these is blank
+    dearer: list[Artifact] = field(default_factory=list)  # the arrays of further price bands
+
+
+@dataclass(frozen=True)
+class Band:
+    """What a member learns from: all the cars or, in a very large file, those of like price."""
+
+    examples: Artifact
+    probes: Artifact | None  # the band's share of the probes, for the member to price
+    share_of_rounds: float
 
 
 @dataclass(frozen=True)
@@ -108,6 +118,7 @@ class Trained:
     curve: list[tuple[float, float]] = field(default_factory=list)
     evolution: list[float] = field(default_factory=list)  # the lowest error by generation
     settings: dict[str, float] = field(default_factory=dict)
+    probed: Artifact | None = None  # each member's log prices for the probes
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Prices listings with a stored model."""
 
+from collections.abc import Callable
 from types import ModuleType
 
 import numpy as np
@@ -9,6 +10,7 @@ from nightmill import DataError, Model, Scores, Sheet, artifacts, log, restored
 from nightmill.tasks.cars.inputs import makes
 from nightmill.tasks.cars.inputs.placeholders import is_placeholder
 from nightmill.tasks.cars.maths import (
+    bands,
     blending,
     boosted,
     classic,
@@ -46,16 +48,20 @@ class Valuer:
         self._needs = np.array([np.isin(self.columns.names, m.needs) for m in valuation.members])
         self._kept, self._caution = np.log(1 - valuation.discount), valuation.caution
         self._classic: Arrays | None = None
-        self._predictors = []
+        self._bands: list[list[Callable[[Design], Floats]]] = [
+            [] for _ in range(bands.count(self._scales))
+        ]
         for member in valuation.members:
-            arrays = artifacts().get_arrays(member.arrays)
             if member.kind in ("linear", "network"):
-                self._classic = arrays
-            else:
-                self._predictors.append(REGRESSORS[member.kind].predictor(arrays))
+                self._classic = artifacts().get_arrays(member.arrays)
+                continue
+            for predictors, stored in zip(
+                self._bands, [member.arrays, *member.dearer], strict=True
+            ):
+                predictors.append(REGRESSORS[member.kind].predictor(artifacts().get_arrays(stored)))
 
-    def design(self, encoded: Encoded, levels: Floats | None = None) -> Design:
-        return Design.of(self.encoder, encoded, self._scales["knots"], levels)
+    def design(self, encoded: Encoded) -> Design:
+        return Design.of(self.encoder, encoded, self._scales["knots"])
 
     def logs(self, encoded: Encoded) -> Floats:
         """(member, row): each one's log price."""
@@ -70,11 +76,17 @@ class Valuer:
             )
             prices = np.maximum(least + (scaled[0] + 1) / 2 * (most - least), least)
             return np.asarray(np.log(prices))
-        design = self.design(encoded, self._scales.get("levels"))
-        return np.array([one(design) + self._kept for one in self._predictors])
+        design = Design.scaled(self.encoder, encoded, self._scales)
+        band_of, logs = bands.of(self._scales, design), np.empty((len(self._weights), len(design)))
+        for band in set(band_of.tolist()):
+            inside = band_of == band
+            cars = design if inside.all() else design[inside]
+            logs[:, inside] = [one(cars) for one in self._bands[band]]
+        return np.asarray(logs + self._kept)
 
-    def estimates(self, encoded: Encoded) -> Estimates:
-        logs, blanks = self.logs(encoded), self.columns.blanks(encoded)
+    def estimates(self, encoded: Encoded, logs: Floats | None = None) -> Estimates:
+        """`logs` spares pricing cars that the members have priced already."""
+        logs, blanks = self.logs(encoded) if logs is None else logs, self.columns.blanks(encoded)
         is_out = self._needs @ blanks.T
         middle = blending.blend(logs, self._weights, is_out)
         spread = blending.blend((logs - middle) ** 2, self._weights, is_out) ** 0.5

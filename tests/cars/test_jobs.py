@@ -5,6 +5,7 @@ import pytest
 from nightmill import DataError, JobFailed
 from nightmill.tasks.cars.demo import listings
 from nightmill.tasks.cars.inputs import preparing
+from nightmill.tasks.cars.maths import bands
 from nightmill.tasks.cars.records import MEMBERS
 
 BAND = ["price", "low", "high"]
@@ -37,6 +38,23 @@ def test_auto_compares_four_methods_and_prices_new_cars(any_client):
     assert set(prices["model_version"]) == {1}
     assert np.mean(abs(prices["price"] / stock["售价"] - 1)) < 0.07
     assert 0.84 < stock["售价"].between(prices["low"], prices["high"]).mean() < 0.97
+
+
+def test_a_very_large_file_trains_in_bands_of_price_that_serve_as_one_model(client, monkeypatch):
+    monkeypatch.setattr(preparing, "_MOST_HELD_OUT", 100)
+    monkeypatch.setattr(bands, "LEAST_ROWS", 1000)
+    monkeypatch.setattr(bands, "ROWS_PER_BAND", 800)
+    monkeypatch.setattr("nightmill.tasks.cars.trainer._KERNEL_ROWS", 0)
+    job = client.submit("cars.train", data=listings(2500), target="售价", method="ensemble").wait()
+    assert sum(one["step"] == "cars.fit_member" for one in job.chunks()) == 3 * (len(MEMBERS) - 1)
+    stock = listings(400, seed=1)
+    prices = predict(client, stock.drop(columns="售价"))
+    error = 100 * np.mean(abs(prices["price"] / stock["售价"] - 1))
+    assert error < 5.5
+    assert error == pytest.approx(job.result["methods"]["ensemble"]["mape"], rel=0.25)
+    assert predict(client, stock[7:8])["price"][0] == prices["price"][7]
+    nameless = predict(client, stock.assign(名称=""))
+    assert stock["售价"].between(nameless["low"], nameless["high"]).mean() > 0.8
 
 
 def test_a_large_file_holds_out_few_rows_and_is_learnt_once(client, monkeypatch):
@@ -106,7 +124,7 @@ def test_a_new_model_wins_only_on_rows_that_neither_trained_on(client):
 def test_gradient_descent_and_other_layers_train_across_chunks(client, monkeypatch):
     options = {"method": "bp", "trainer": "gradient", "hidden": [5], "iterations": 60}
     whole = client.submit("cars.train", data=listings(200), target="售价", **options).wait()
-    monkeypatch.setattr("nightmill.tasks.cars.flows._WORK_PER_CHUNK", 2e7)
+    monkeypatch.setattr("nightmill.tasks.cars.trainer._WORK_PER_CHUNK", 2e7)
     pieces = client.submit("cars.train", data=listings(200), target="售价", **options).wait()
     assert len(pieces.chunks()) > len(whole.chunks())
     assert pieces.result["methods"] == whole.result["methods"]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from nightmill import Role, Sheet, record_hashes
 
@@ -54,7 +55,7 @@ def identity_columns(sheet: Sheet, roles: Roles) -> Roles:
         if role == "text" or (role != "category" and is_always_given(name, role))
     ]
     if lasting:
-        cars = len(np.unique(record_hashes(sheet, lasting)))
-        if cars >= 0.2 * len(np.unique(record_hashes(sheet, roles))):
+        cars = len(pd.unique(record_hashes(sheet, lasting)))
+        if cars >= 0.2 * len(pd.unique(record_hashes(sheet, roles))):
             return lasting
     return roles

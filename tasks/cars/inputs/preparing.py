@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from nightmill import (
     Artifact,
@@ -20,7 +21,7 @@ from nightmill import (
     without_leaks,
 )
 from nightmill.tasks.cars.inputs import listings, makes, placeholders
-from nightmill.tasks.cars.maths import classic
+from nightmill.tasks.cars.maths import bands, classic
 from nightmill.tasks.cars.maths.columns import Mask
 from nightmill.tasks.cars.maths.design import Arrays, Design, knots_of, marks_of
 from nightmill.tasks.cars.maths.levels import levels_of
@@ -47,7 +48,7 @@ def in_catalogue(rows: int) -> slice:
 
 def is_validation(hashes: Hashes, held: Mask) -> Mask:
     """15% of the other cars. They stop back-propagation, and judge the search for settings."""
-    cars = np.unique(hashes[~held])
+    cars = pd.unique(hashes[~held])  # in order, as the rows are
     return np.asarray(~held & (hashes <= cars[len(cars) * 15 // 100]))
 
 
@@ -123,7 +124,7 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
     held = is_held_out(hashes)
     if held.sum() > _MOST_HELD_OUT:
         held &= hashes <= hashes[held][_MOST_HELD_OUT - 1]
-    _need_cars(len(np.unique(hashes)) if held.sum() >= 2 else 0, target)
+    _need_cars(len(pd.unique(hashes)) if held.sum() >= 2 else 0, target)
     if np.ptp(price[~held]) == 0:
         raise DataError(f"Every '{target}' is {price[~held][0]:g}, so there is nothing to learn.")
 
@@ -141,6 +142,8 @@ def prepare(sheet: Sheet, target: str, ignore: Sequence[str]) -> Listings:
             "mark_counts": marks_of(encoder, encoded[rows]).sum(axis=0),
             "price_range": np.array([price[rows].min(), price[rows].max()]),
         }
+        design = Design.of(encoder, encoded[some], knots, levels)
+        scales |= bands.fit(design, np.log(price[some]), len(rows))
         store = artifacts()
         parts = (
             store.put_arrays(arrays | {"held": held}),
@@ -189,7 +192,7 @@ def _newest(sheet: Sheet, name: str, hashes: Hashes, price: Floats) -> tuple[Mas
     listed = first[cars]
     cut = np.quantile(listed, 1 - _NEWEST_SHARE, method="lower")
     newest = listed > cut if (listed > cut).any() else listed == cut
-    if newest.sum() < MIN_CARS / 3 or len(np.unique(cars[~newest])) < MIN_CARS:
+    if newest.sum() < MIN_CARS / 3 or len(pd.unique(cars[~newest])) < MIN_CARS:
         return None
     since = sheet.cells[name][int(np.where(newest, dates, np.inf).argmin())].as_py()
     return (newest, since) if np.ptp(price[~newest]) else None

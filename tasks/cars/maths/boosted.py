@@ -32,8 +32,8 @@ def side_by_side(dense: Floats, marks: sparse.csr_array) -> sparse.csr_matrix:
     return sparse.csr_matrix(sparse.hstack([sparse.csr_array(dense), marks], format="csr"))
 
 
-def rounds_for(rows: int) -> int:
-    return int(np.clip(12 * rows**0.5, 100, 700))
+def rounds_for(rows: int, settings: Settings) -> int:
+    return int(np.clip(12 * rows**0.5, 100, 700) * settings.get("share_of_rounds", 1))
 
 
 def column_share(design: Design) -> float:
@@ -57,7 +57,7 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         "feature_fraction": column_share(design),
         "seed": seed,
     }
-    return grow(_inputs(design), y, rounds_for(len(y)), options, 0)
+    return grow(_inputs(design), y, rounds_for(len(y), settings), options, 0)
 
 
 def rough_estimates(known: Design, y: Floats, asked: Design) -> Floats:

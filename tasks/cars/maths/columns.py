@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from nightmill.tasks.learning.features import UNKNOWN, Encoded, Encoder
+from nightmill.tasks.learning.network import Floats
 
 Mask = NDArray[np.bool_]
 _MASKED_SHARE = 0.2  # of the cells of a masked copy
+_BLANKED_ROWS = 5000  # for all inputs together, to see what each one's blank costs
 
 
 def stacked(parts: list[Encoded]) -> Encoded:
@@ -79,3 +81,14 @@ class Columns:
         mask = rng.random((len(encoded), len(self))) < _MASKED_SHARE
         mask[np.arange(len(mask)), rng.integers(len(self), size=len(mask))] = True
         return self.mixed(encoded, mask)
+
+
+def probes(columns: Columns, held_out: Encoded) -> list[Encoded]:
+    """What a new model is tried on: the held-out cars and then, for each input, some without it."""
+    some = held_out[: int(np.clip(_BLANKED_ROWS // len(columns), 100, 1000))]
+    return [held_out, *columns.each_mixed(some)]
+
+
+def by_probe(asked: list[Encoded], logs: Floats) -> list[Floats]:
+    """Cuts (member, row) for the stacked probes into a piece for each."""
+    return np.split(logs, np.cumsum([len(one) for one in asked[:-1]]), axis=1)

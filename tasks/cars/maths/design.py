@@ -78,6 +78,11 @@ class Design:
             marks = sparse.hstack([_level_marks(encoded.quantities, levels), marks], format="csr")
         return cls(_ramps(encoded.quantities, knots), marks, encoded)
 
+    @classmethod
+    def scaled(cls, encoder: Encoder, encoded: Encoded, scales: Arrays) -> Self:
+        """As the members of a model with those scales take it."""
+        return cls.of(encoder, encoded, scales["knots"], scales.get("levels"))
+
     def __len__(self) -> int:
         return len(self.ramps)
 

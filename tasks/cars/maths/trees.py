@@ -8,7 +8,7 @@ from nightmill.tasks.cars.maths import boosted, ridge
 from nightmill.tasks.cars.maths.design import Arrays, Design, Settings
 from nightmill.tasks.learning.network import Floats
 
-_FOLDS = 8
+_MANY_ROWS = 50_000  # a ridge on two thirds of so many is as good as one on all
 
 
 def _inputs(design: Design, guide: Floats) -> Floats:
@@ -18,7 +18,8 @@ def _inputs(design: Design, guide: Floats) -> Floats:
 
 def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
     """Rows come sorted by car, so that a car's listings fall in one fold."""
-    guide, folds = np.empty(len(y)), np.arange(len(y)) * _FOLDS // len(y)
+    count = 8 if len(y) < _MANY_ROWS else 3
+    guide, folds = np.empty(len(y)), np.arange(len(y)) * count // len(y)
     for fold in np.unique(folds):
         inside = folds == fold
         partial = ridge.fit(design[~inside], y[~inside], settings["penalty"])
@@ -35,7 +36,8 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         "cat_l2": 20,
         "seed": seed,
     }
-    rounds, categories = int(np.clip(7.5 * len(y) ** 0.5, 75, 1500)), design.encoded.codes.shape[1]
+    rounds = int(np.clip(7.5 * len(y) ** 0.5, 75, 1500) * settings.get("share_of_rounds", 1))
+    categories = design.encoded.codes.shape[1]
     trees = boosted.grow(_inputs(design, guide), y - guide, rounds, options, categories)
     return ridge.fit(design, y, settings["penalty"]) | trees
 
