@@ -31,7 +31,6 @@ from nightmill.tasks.films.records import (
     SummariserResult,
     TextShard,
     TrainingSettings,
-    Traits,
 )
 from nightmill.tasks.films.steps import encoding, listing, lstm, matching, pairs, pretrained, search
 
@@ -96,7 +95,7 @@ async def similar(data: Table, asked: Search, settings: TrainingSettings) -> Out
     describing: list[Any] = [
         _describe(found, terms, asked.encoder, settings),
         encoding.weigh_terms(terms, version),
-        _traits(frames),
+        gather(map(listing.find_traits, frames)),
         _encode_pretrained(asked.pretrained, frames, terms, settings.gpu_queue),
     ]
     (vectors, model, curve), lexicon, its_traits, outside = await gather(describing)
@@ -207,11 +206,12 @@ async def _describe(
     if model is None and encoder == "lstm":
         untrained, start, texts = await lstm.sample_synopses(films, found.films, settings.seed)
         model, curve, _ = await _train_lstm(untrained, start, [texts], settings, 0.5)
-    elif model is None:  # as two halves, which are as good as one whole and train side by side
+    elif model is None:  # in parts, which are as good as one whole and train side by side
         sample = await encoding.sample_terms(synopses, found.films)
-        halves = await gather(encoding.train_bag(sample, half, settings) for half in range(2))
-        model = await encoding.combine_bags(sample, [weights for weights, _ in halves])
-        curve += enumerate(map(fmean, zip(*(losses for _, losses in halves), strict=True)), 1)
+        count = 4 if found.films > encoding.TRAINING_FILMS else 2  # each part adds a little work
+        parts = await gather(encoding.train_bag(sample, at, count, settings) for at in range(count))
+        model = await encoding.combine_bags(sample, [weights for weights, _ in parts])
+        curve += enumerate(map(fmean, zip(*(losses for _, losses in parts), strict=True)), 1)
     if isinstance(model, BagModel):
         calls = [encoding.encode_with_bag(model, shard) for shard in synopses]
     else:
@@ -232,11 +232,6 @@ async def _encode_pretrained(
     model, new = await pretrained.find_new_texts(source, frames, synopses).on(gpu_queue)
     encoded = await gather(pretrained.encode_texts(model, texts).on(gpu_queue) for texts in new)
     return replace(model, known=model.known + encoded)
-
-
-async def _traits(frames: list[Artifact]) -> list[Traits]:
-    """One at a time, so that they fill the gaps beside training and do not hold it up."""
-    return [await listing.find_traits(films) for films in frames]
 
 
 async def _all_pairs(

@@ -62,6 +62,13 @@ def test_the_result_does_not_depend_on_the_tiling(client, films, monkeypatch):
     pd.testing.assert_frame_equal(rows_of(whole), rows_of(tiled), atol=1e-5)
 
 
+def test_a_large_catalogue_trains_its_encoder_in_four_parts(client, films, monkeypatch):
+    monkeypatch.setattr(encoding, "TRAINING_FILMS", 200)
+    job = run(client, films)
+    assert sum(chunk["step"].endswith("train_bag") for chunk in job.chunks()) == 4
+    assert agreement(job, films, "类型", "pearson") > 0.95
+
+
 def test_the_same_seed_gives_the_same_rows(client, films):
     first, again, other = (rows_of(run(client, films, seed=seed)) for seed in (1, 1, 2))
     assert first.equals(again)

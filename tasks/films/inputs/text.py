@@ -27,6 +27,7 @@ _ENGLISH_STOP_WORDS = """
     their who whom whose which what when where while how also too very just s t d ll m re ve"""
 STOP_WORDS = frozenset((_CHINESE_STOP_WORDS + _ENGLISH_STOP_WORDS).split())
 
+_COMMON_FOLDS = [(mark, cells.fold(mark)) for mark in "，：（）！？…\u3000"]
 _MARKUP = re.compile(r"</?[a-z][a-z0-9]*(?: [^<>]{0,200})?/?>|https?://[!-~]+")
 _RUN = re.compile(f"([{HAN}]+)|([^\\W_{HAN}]+)")
 _NOT_HAN = re.compile(f"[^{HAN}]+")
@@ -41,6 +42,8 @@ _PLACEHOLDER = re.compile(
 
 def clean(text: str, chinese_only: bool = False) -> str:
     """Folded, without markup and links. Empty where nothing usable is left."""
+    for wide, narrow in _COMMON_FOLDS:  # which spares most synopses the slow, general folding
+        text = text.replace(wide, narrow)
     text = _MARKUP.sub(" ", cells.fold(html.unescape(text)))
     if len(text) < 60 and _PLACEHOLDER.fullmatch(text):
         return ""

@@ -99,19 +99,19 @@ def sample_terms(shards: list[Artifact], films: int) -> Artifact:
 
 @step
 def train_bag(
-    sample: Artifact, half: int, settings: TrainingSettings
+    sample: Artifact, part: int, parts: int, settings: TrainingSettings
 ) -> tuple[Artifact, list[float]]:
-    """Half of the encoder's 256 dimensions, and each epoch's loss."""
-    rng = np.random.default_rng([settings.seed, half])
-    table, losses = bag.train(get_terms(sample), 128, settings.epochs, settings.batch, rng)
+    """A part of the encoder's 256 dimensions, and each epoch's loss."""
+    rng = np.random.default_rng([settings.seed, part])
+    table, losses = bag.train(get_terms(sample), 256 // parts, settings.epochs, settings.batch, rng)
     for epoch, loss in enumerate(losses, 1):
-        metric(f"loss of half {half + 1}", epoch, loss)
+        metric(f"loss of part {part + 1}", epoch, loss)
     return artifacts().put_arrays({"table": table}), losses
 
 
 @step
-def combine_bags(sample: Artifact, halves: list[Artifact]) -> BagModel:
-    tables = [artifacts().get_arrays(half)["table"] for half in halves]
+def combine_bags(sample: Artifact, parts: list[Artifact]) -> BagModel:
+    tables = [artifacts().get_arrays(one)["table"] for one in parts]
     weights = artifacts().put_arrays(bag.combine(get_terms(sample), tables))
     return BagModel(weights, version=VERSION)
 

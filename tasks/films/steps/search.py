@@ -3,6 +3,7 @@
 from functools import reduce
 from typing import Any, Literal
 
+import llvmlite.binding
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -93,12 +94,18 @@ def measure(
     return scoring, "int8" if is_int8 else "float32"
 
 
+def _lacks_vnni() -> bool:
+    """On such an x86 CPU, loading torch would only find int8 too slow."""
+    features = llvmlite.binding.get_host_cpu_features()
+    return "avxvnni" in features and not (features["avxvnni"] or features["avx512vnni"])
+
+
 @step
 def compare(rows: Edge, columns: Edge, scoring: Scoring, screen: Screen) -> list[Artifact]:
     """The best lists of each edge, or of the one on the diagonal. The first has the pair counts."""
     left = get_block(rows, scoring.weights)
     right = left if rows == columns else get_block(columns, scoring.weights)
-    if screen == "float32":
+    if screen == "float32" or (screen == "int8" and _lacks_vnni()):
         a, b, counts = neighbours.tile(left, right, scoring.top, scoring.scale)
     else:
         from nightmill.tasks.films.maths.neighbours_torch import gpu_tile, int8_tile  # torch
