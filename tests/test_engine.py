@@ -4,6 +4,7 @@ import cProfile
 import json
 import math
 import sqlite3
+import time
 from dataclasses import dataclass
 
 import pandas as pd
@@ -173,6 +174,17 @@ def test_retry_computes_a_damaged_artifact_again(any_client, tmp_path):
         handle.retry().wait()
     assert handle.retry().wait().table("squares")["square"].tolist() == [0, 1, 4, 9]
     assert trace.read_text().split() == ["0", "1", "2", "3", "2"]
+
+
+def test_a_large_artifact_that_is_damaged_between_two_reads_is_refused(client, tmp_path):
+    artifact = client.artifacts.put_bytes(bytes(5_000_000))
+    for _ in range(2):
+        with client.artifacts.open(artifact) as file:
+            assert file.read(2) == bytes(2)
+    time.sleep(0.02)  # a file's clock ticks in hundredths of a second
+    next((tmp_path / "home/artifacts").glob(f"*/*{artifact[-20:]}")).write_bytes(b"1" * 5_000_000)
+    with pytest.raises(NightmillError, match="damaged"):
+        client.artifacts.open(artifact)
 
 
 def test_an_idempotency_key_gives_the_same_job_and_refuses_another(any_client):

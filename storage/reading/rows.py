@@ -51,7 +51,7 @@ def data_rows(opened: Opener, file: File, layout: Layout, dropped: Counter[str])
         for position in unnamed if layout.format != "Parquet" else ():
             stray = pc.sum(pc.not_equal(cells.column(position), ""), min_count=0).as_py()
             dropped["cells under no header"] += stray
-        trimmed = [pc.utf8_trim_whitespace(cells.column(at)) for at in header.columns.values()]
+        trimmed = [_trimmed(cells.column(at)) for at in header.columns.values()]
         batch = _without_filler(pa.table(trimmed, list(header.columns)), lines, dropped)
         if held and len(batch[1]) < _FOOT_ROWS:
             batch = pa.concat_tables([held[0], batch[0]]), np.concatenate([held[1], batch[1]])
@@ -60,6 +60,13 @@ def data_rows(opened: Opener, file: File, layout: Layout, dropped: Counter[str])
         held = batch
     if held:
         yield _without_foot(*held, file, layout, dropped) if layout.format != "Parquet" else held
+
+
+def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Numbers and ids seldom hold a space, and their bytes show that far sooner than trimming."""
+    texts = (np.frombuffer(piece.buffers()[2] or b"", np.int8) for piece in column.chunks)
+    is_bare = all(text.min(initial=127) > ord(" ") for text in texts)  # beyond ASCII is negative
+    return column if is_bare else pc.utf8_trim_whitespace(column)
 
 
 def _raw(opened: Opener, file: File, layout: Layout, dropped: Counter[str]) -> Iterator[Batch]:

@@ -1,7 +1,8 @@
 """A table's cells, typed column by column on request, with a record of how they were read."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -24,6 +25,7 @@ from nightmill.storage.reading.rows import data_rows
 from nightmill.storage.reading.source import Habits, Join, ReadOptions, Shaping, Table
 
 MAX_BYTES_IN_MEMORY = 4 * 2**30
+_WRITERS = 2
 FILTERED = "not selected by --where"
 _PLACE = (" position", " line", " file")  # no header starts with a space
 
@@ -108,6 +110,25 @@ class Sheet:
             origin.shaping,
             deepcopy(origin.habits),
         )
+
+    @staticmethod
+    def store_each(
+        sheets: Iterable["Sheet"], artifacts: Artifacts, columns: Sequence[str] | None = None
+    ) -> list[Part]:
+        """As `store`, while the next ones are being read, which halves the time of a large file."""
+        parts = []
+        with ThreadPoolExecutor(_WRITERS) as writers:
+            for sheet in sheets:
+                origin = sheet.origin  # which reading goes on changing
+                origin = replace(
+                    origin, decimals=origin.decimals[:], habits=deepcopy(origin.habits)
+                )
+                parts.append(
+                    writers.submit(replace(sheet, origin=origin).store, artifacts, columns)
+                )
+                if len(parts) > _WRITERS:  # or a slow store would leave the whole file in memory
+                    parts[-_WRITERS - 1].result()
+        return [part.result() for part in parts]
 
     def error(self, row: int, name: str, problem: str) -> DataError:
         """An error about one cell; `problem` follows its text and gives the remedy."""

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -67,11 +68,12 @@ class Predictions:
 def split_records(family: str, version: int | None, data: Table, id_column: str | None) -> Split:
     model, used = use_model(family, version)
     kept = [*model.columns, *filter(None, [id_column])] if model.columns else None
-    data, parts = as_learnt(data, model), []
-    for sheet in read_batches(data, ROWS_PER_CHUNK):
-        answers = [model.target] if model.target and sheet.find(model.target) else []
-        parts.append(sheet.store(artifacts(), kept and kept + answers))
-    return Split(model, used, data, parts, sheet.reading)
+    sheets = read_batches(data := as_learnt(data, model), ROWS_PER_CHUNK)
+    first = next(sheets)
+    if kept and model.target and first.find(model.target):
+        kept.append(model.target)
+    parts = Sheet.store_each(chain([first], sheets), artifacts(), kept)
+    return Split(model, used, data, parts, first.reading)
 
 
 class LoadedModel:

@@ -17,6 +17,7 @@ from nightmill.tasks.ctr.maths import (
     inference,
     judging,
     learners,
+    merging,
     models,
     networks,
     rates,
@@ -250,3 +251,33 @@ def test_a_split_by_time_holds_out_the_newest_rows_unless_times_are_too_coarse()
     roles, by_time = splitting.split(identity, times, True)
     assert by_time
     assert roles[times.argsort()].tolist() == [TRAIN] * 400 + [VALIDATE] * 100 + [JUDGE] * 100
+
+
+def in_branches(trial, start, shards):
+    ends = []
+    for rows in shards:
+        state = {name: one.copy() for name, one in merging.branched(trial, start).items()}
+        (learner := learners.build(trial, SHAPE, state)).learn(rows)
+        ends.append(learner.state())
+    return merging.merged(trial, start, ends)
+
+
+def test_merged_branches_count_exactly_what_one_chain_counts():
+    trial, learner = fresh("gbdt-rates")
+    shards, codes = [matching(300, seed) for seed in (3, 4, 5)], matching(500, 6).codes
+    (merged,) = in_branches(trial, learner.state(), shards)
+    for rows in shards:
+        learner.learn(rows)
+    assert np.array_equal(learners.build(trial, SHAPE, merged).inputs(codes), learner.inputs(codes))
+
+
+def test_merging_keeps_the_whole_move_of_a_value_that_one_branch_saw():
+    trial, learner = fresh("lr")
+    rows, start = matching(400, 3), learner.state()
+    shards = [rows.take(rows.codes[:, 0] == 1), rows.take(rows.codes[:, 0] != 1)]
+    weighed, averaged = in_branches(trial, start, shards)
+    learner.learn(shards[0])
+    alone = learner.state()["table_weights"][1]
+    assert alone != 0
+    assert weighed["table_weights"][1] == pytest.approx(alone)
+    assert averaged["table_weights"][1] == pytest.approx(alone / 2)

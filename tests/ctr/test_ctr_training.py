@@ -234,6 +234,22 @@ def test_shards_of_a_sorted_log_train_the_same_in_one_chunk_or_many(client, monk
     assert roc_auc_score(LATER.click, chances) > 0.6
 
 
+@pytest.mark.parametrize("model", ["lr", "fm", "gbdt-lr", "gbdt-rates"])
+def test_a_very_large_log_trains_in_branches_that_score_as_one_chain(client, monkeypatch, model):
+    monkeypatch.setattr(flows, "SHARD_CELLS", 10_000)
+    monkeypatch.setattr(flows, "SAMPLE_CELLS", 20_000)
+    monkeypatch.setattr(trainer, "_LARGE_ROWS", 0)
+    train(client, model=model, epochs=3, name="in-turn")
+    monkeypatch.setattr(trainer, "_BRANCHING_ROWS", 0)
+    job = client.submit("ctr.train", data=LOG, label="click", model=model, epochs=3, trials=1)
+    assert {"ctr.thin", "ctr.branch", "ctr.merge"} <= {one["step"] for one in job.wait().chunks()}
+    in_turn, merged = (
+        roc_auc_score(LATER.click, predict(client, name=name).probability)
+        for name in ("in-turn", "default")
+    )
+    assert merged > max(in_turn - 0.01, 0.6)
+
+
 @pytest.mark.parametrize("left_out", [[], ["time"], ["time", "impression_id", "age", "interests"]])
 def test_a_new_version_replaces_the_champion_only_if_it_is_as_good(client, left_out):
     log = LOG.drop(columns=left_out)

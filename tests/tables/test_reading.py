@@ -168,6 +168,20 @@ def test_short_rows_keep_their_places_across_batches(client, table):
         np.testing.assert_array_equal(part.numbers("n") + 1, part.positions)
 
 
+def test_batches_that_are_stored_while_more_are_read_keep_their_order(client, table):
+    store, lines = client.store.artifacts, [f"{n},x" for n in range(1000)]
+    batches = sheet.batches(store, table("n,a\n" + "\n".join(lines)), 90)
+    parts = sheet.Sheet.store_each(batches, store, ["n"])
+    whole = sheet.Sheet.joined([sheet.load(store, part) for part in parts])
+    assert (whole.columns, whole.numbers("n").tolist()) == (["n"], list(range(1000)))
+
+
+@pytest.mark.parametrize("space", [" ", "\t", "\xa0", "\u3000"])
+def test_one_padded_cell_among_bare_ids_is_trimmed(read, space):
+    content = "id,b\n" + "v1,2\n" * 50 + f"v1{space},2\n"
+    assert set(read(content, encoding="utf-8").text("id")) == {"v1"}
+
+
 @pytest.mark.parametrize(
     ("content", "says"),
     [
