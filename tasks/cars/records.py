@@ -68,7 +68,6 @@ class Band:
 
     examples: Artifact
     probes: Artifact | None  # the band's share of the probes, for the member to price
-    share_of_rounds: float
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import pytest
 from nightmill import DataError, JobFailed
 from nightmill.tasks.cars.demo import listings
 from nightmill.tasks.cars.inputs import preparing
-from nightmill.tasks.cars.maths import bands
+from nightmill.tasks.cars.maths import bands, boosted
 from nightmill.tasks.cars.records import MEMBERS
 
 BAND = ["price", "low", "high"]
@@ -42,6 +42,7 @@ def test_auto_compares_four_methods_and_prices_new_cars(any_client):
 
 def test_a_very_large_file_trains_in_bands_of_price_that_serve_as_one_model(client, monkeypatch):
     monkeypatch.setattr(preparing, "_MOST_HELD_OUT", 100)
+    monkeypatch.setattr(boosted, "_ROWS_TO_STOP_EARLY", 500)
     monkeypatch.setattr(bands, "LEAST_ROWS", 1000)
     monkeypatch.setattr(bands, "ROWS_PER_BAND", 800)
     monkeypatch.setattr("nightmill.tasks.cars.trainer._KERNEL_ROWS", 0)

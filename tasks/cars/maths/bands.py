@@ -12,7 +12,6 @@ from nightmill.tasks.learning.network import Floats
 
 LEAST_ROWS = 200_000
 ROWS_PER_BAND = 60_000  # bands of 4,000 rows raised the error by a sixteenth
-SHARE_OF_ROUNDS = 0.25  # a band's trees have less to learn, and more of them would fit the noise
 
 
 def fit(sample: Design, y: Floats, rows: int) -> Arrays:

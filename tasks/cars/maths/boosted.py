@@ -11,15 +11,27 @@ from nightmill.tasks.cars.maths.design import Arrays, Design, Settings
 from nightmill.tasks.learning.network import Floats
 
 TOKENS = 500  # they come commonest first; each costs time, and a rare one seldom splits
+_FIXED = {
+    "objective": "huber",
+    "feature_pre_filter": False,
+    "num_threads": 1,
+    "deterministic": True,
+    "force_row_wise": True,
+    "verbosity": -1,
+}
+_ROWS_TO_STOP_EARLY = 40_000  # of so many, a few can be spared to tell when trees stop helping
 
 
 def grow(inputs: Any, y: Floats, rounds: int, options: dict[str, Any], categories: int) -> Arrays:
     """What every member made of trees shares. The first inputs are the `categories`."""
-    fixed = {"num_threads": 1, "deterministic": True, "force_row_wise": True, "verbosity": -1}
-    rows = lightgbm.Dataset(
-        inputs, y, categorical_feature=list(range(categories)), params={"feature_pre_filter": False}
-    )
-    booster = lightgbm.train({"objective": "huber"} | fixed | options, rows, rounds)
+    is_watched = (np.arange(len(y)) % 25 == 0) & (len(y) >= _ROWS_TO_STOP_EARLY)
+    first = list(range(categories))
+    rows = lightgbm.Dataset(inputs[~is_watched], y[~is_watched], categorical_feature=first)
+    watched = None
+    if is_watched.any():
+        watched = [rows.create_valid(inputs[is_watched], y[is_watched])]
+        options = options | {"metric": "l1", "early_stopping_round": 30}
+    booster = lightgbm.train(_FIXED | options, rows, rounds, watched)
     return {"trees": np.frombuffer(booster.model_to_string().encode(), np.uint8)}
 
 
@@ -32,8 +44,8 @@ def side_by_side(dense: Floats, marks: sparse.csr_array) -> sparse.csr_matrix:
     return sparse.csr_matrix(sparse.hstack([sparse.csr_array(dense), marks], format="csr"))
 
 
-def rounds_for(rows: int, settings: Settings) -> int:
-    return int(np.clip(12 * rows**0.5, 100, 700) * settings.get("share_of_rounds", 1))
+def rounds_for(rows: int) -> int:
+    return int(np.clip(12 * rows**0.5, 100, 700))
 
 
 def column_share(design: Design) -> float:
@@ -57,7 +69,7 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         "feature_fraction": column_share(design),
         "seed": seed,
     }
-    return grow(_inputs(design), y, rounds_for(len(y), settings), options, 0)
+    return grow(_inputs(design), y, rounds_for(len(y)), options, 0)
 
 
 def rough_estimates(known: Design, y: Floats, asked: Design) -> Floats:

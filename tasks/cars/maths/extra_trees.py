@@ -29,9 +29,7 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         "seed": seed,
     }
     categories = design.encoded.codes.shape[1]
-    return boosted.grow(
-        _inputs(design), y, boosted.rounds_for(len(y), settings), options, categories
-    )
+    return boosted.grow(_inputs(design), y, boosted.rounds_for(len(y)), options, categories)
 
 
 def predictor(model: Arrays) -> Callable[[Design], Floats]:

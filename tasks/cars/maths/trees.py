@@ -36,7 +36,7 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         "cat_l2": 20,
         "seed": seed,
     }
-    rounds = int(np.clip(7.5 * len(y) ** 0.5, 75, 1500) * settings.get("share_of_rounds", 1))
+    rounds = int(np.clip(7.5 * len(y) ** 0.5, 75, 1500))
     categories = design.encoded.codes.shape[1]
     trees = boosted.grow(_inputs(design, guide), y - guide, rounds, options, categories)
     return ridge.fit(design, y, settings["penalty"]) | trees

@@ -50,8 +50,7 @@ def split_into_bands(dataset: Dataset, masking: int | None, is_probed: bool) -> 
     if is_probed:
         asked = stacked(probes(columns, examples.encoded[examples.held_out]))
         probed = stored(asked, "places", np.arange(len(asked)))
-    share = bands.SHARE_OF_ROUNDS if count > 1 else 1
-    return [Band(*pair, share) for pair in zip(stored(cars, "y", y), probed, strict=True)]
+    return [Band(*pair) for pair in zip(stored(cars, "y", y), probed, strict=True)]
 
 
 @step
@@ -66,7 +65,6 @@ def fit_member(
     )
     cars = store.get_arrays(band.examples)
     design = Design.scaled(encoder, Encoded.from_arrays(cars), scales)
-    settings = settings | {"share_of_rounds": band.share_of_rounds}
     model = regressor.fit(design, cars["y"], settings, seed)
     if not band.probes or not len((asked := store.get_arrays(band.probes))["places"]):
         return store.put_arrays(model), None
