@@ -10,7 +10,7 @@ from nightmill.tasks.cars.maths import ridge
 from nightmill.tasks.cars.maths.design import RAMPS, Arrays, Design, Settings
 from nightmill.tasks.learning.network import Floats
 
-_TILE = 64  # rows whose covariances with every training row stay in the CPU's cache
+_TILE = 16  # rows whose covariances with every training row stay in the CPU's cache
 # Each term's variance, on a scale where a listing's own noise is about 2. They were tuned together
 # on the training rows of three listing sites, and stored models depend on them.
 _COMMON_CURVE = 20  # how any car's price bends with its numbers
@@ -21,8 +21,8 @@ _MARK_LEVEL = 0.3  # each shared mark's plain premium
 
 def _covariance_with(
     model: Arrays, precision: type[np.floating[Any]]
-) -> Callable[[Design], Floats]:
-    """Gives the covariance (row, training row) of a few rows at a time."""
+) -> Callable[[Design, int], Floats]:
+    """Gives the covariance (row, training row) of a few rows with the first so many."""
     ramps: Floats = model["ramps"].astype(precision)
     parts = np.ones(len(model["marks"]), precision), model["marks"], model["mark_starts"]
     marks = sparse.csr_array(parts, tuple(model["mark_shape"]))
@@ -35,16 +35,16 @@ def _covariance_with(
     known = places(ramps)
     lengths = (known**2).sum(axis=1)
 
-    def covariance(design: Design) -> Floats:
+    def covariance(design: Design, first: int) -> Floats:
         here = places(design.ramps.astype(precision))
-        squares = (here**2).sum(axis=1)[:, None] + lengths - 2 * here @ known.T
+        squares = (here**2).sum(axis=1)[:, None] + lengths[:first] - 2 * here @ known[:first].T
         distance = np.sqrt(np.maximum(squares, 0))
         matern = (1 + distance) * np.exp(-distance)
-        shared = np.ascontiguousarray((marks @ design.marks.T.toarray("C").astype(precision)).T)
+        shared = (marks @ design.marks.T.toarray("C").astype(precision))[:first].T.copy()
         counts = np.maximum(np.diff(design.marks.indptr), 1).astype(precision)
-        alike = shared * shared / (counts[:, None] * sizes)  # the squared cosine
+        alike = shared * shared / (counts[:, None] * sizes[:first])  # the squared cosine
         curved = matern * (_COMMON_CURVE + _MARK_CURVE * shared + _TWIN_CURVE * alike * alike)
-        return np.asarray(curved + _MARK_LEVEL * shared + design.ramps @ ramps.T)
+        return np.asarray(curved + _MARK_LEVEL * shared + design.ramps @ ramps[:first].T)
 
     return covariance
 
@@ -66,9 +66,10 @@ def fit(design: Design, y: Floats, settings: Settings, seed: int) -> Arrays:
         "stretch": stretch,
         "centre": np.array([y.mean()]),
     }
-    covariance, matrix = _covariance_with(model, np.float32), np.empty((len(y), len(y)), np.float32)
-    for start in range(0, len(y), _TILE):
-        matrix[start : start + _TILE] = covariance(design[start : start + _TILE])
+    covariance, matrix = _covariance_with(model, np.float32), np.zeros((len(y), len(y)), np.float32)
+    for start in range(0, len(y), _TILE):  # one triangle, which is all that Cholesky reads
+        rows = slice(start, start + _TILE)
+        matrix[rows, : rows.stop] = covariance(design[rows], rows.stop)
     # A price that the ridge misses by far counts as noisier, as under Huber's loss.
     oddness = np.abs(misses) / (2 * np.median(np.abs(misses)) + 1e-9)
     matrix.flat[:: len(y) + 1] += settings["noise"] * np.clip(oddness, 1, 100)
@@ -88,7 +89,7 @@ def predictor(model: Arrays) -> Callable[[Design], Floats]:
             else (design[at : at + _TILE] for at in range(0, len(design), _TILE))
         )
         return np.asarray(
-            np.concatenate([covariance(tile) @ dual for tile in tiles]) + model["centre"]
+            np.concatenate([covariance(tile, len(dual)) @ dual for tile in tiles]) + model["centre"]
         )
 
     return predict
