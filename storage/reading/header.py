@@ -26,7 +26,7 @@ class Header:
 
 
 def _header_index(grid: Grid, wanted: set[str]) -> int:
-    filled = [sum(bool(cell.strip()) for cell in row) for row in grid]
+    filled = [len(row) - list(map(str.strip, row)).count("") for row in grid]
     usual = sorted(count for count in filled if count)
     width = usual[len(usual) // 2]
     wide = [i for i, count in enumerate(filled[:TITLE_ROWS]) if count and count >= 0.6 * width]

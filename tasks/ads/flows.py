@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from nightmill import NewModel, Outcome, Rows, Table, gather, predict_table, progress
+from nightmill import NewModel, Outcome, Rows, Table, gather, predict_table, progress, remember
 from nightmill.tasks.ads import reports
 from nightmill.tasks.ads.records import (
     Audience,
@@ -41,11 +42,12 @@ async def train(
     target = ", ".join(sorted(labels))
     survey = await matching.read_survey(data, target, labels, ignore, ranges, single)
     progress(None, "cross-validating")
-    tried = await gather(
+    work: list[Any] = [
         matching.try_method(survey.arrays, survey.questionnaire, one, only, seed)
         for one, only in _PLAN
         if method in ("auto", one)
-    )
+    ]
+    *tried, _ = await gather([*work, remember(data, survey.questionnaire.columns, None)])
     tried.sort(key=lambda one: -one.quality["squared_error"])
     candidates = {one.model.method: one for one in tried}
     kept = max(candidates.values(), key=lambda one: one.quality["micro_f1"])
