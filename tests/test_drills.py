@@ -135,6 +135,20 @@ def test_a_small_job_does_not_wait_for_a_large_one_and_gc_disturbs_neither(drill
     assert large.state == "running"
 
 
+@pytest.mark.parametrize(("chunks", "fewest", "most"), [(1, 2, 3), (9, 6, 6)])
+def test_a_temporary_worker_starts_only_the_processes_that_its_job_can_use(
+    drill, chunks, fewest, most
+):
+    handle = gated(drill, n=chunks)
+    command = drill.start("watch", handle.id, concurrency=6)
+    until(lambda: len(drill.runs()) == min(chunks, 6))
+    (worker,) = psutil.Process(command.pid).children()
+    assert fewest <= len(worker.children()) <= most
+    drill.gate.touch()
+    assert squares(handle) == [n * n for n in range(chunks)]
+    assert len(drill.runs()) == chunks
+
+
 def test_a_step_waits_for_a_worker_of_its_queue(drill):
     handle = drill.client().submit("mine.naps", on="gpu")
     drill.start("worker")

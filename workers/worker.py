@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 from celery import signals
+from celery.worker.autoscale import Autoscaler
 from celery.worker.consumer import Consumer
 
 from nightmill.storage import dispatch
@@ -43,12 +44,20 @@ class BatchingConsumer(Consumer):  # type: ignore[misc]
             self.event_dispatcher.flush()
 
 
+class GrowingOnly(Autoscaler):  # type: ignore[misc]
+    """A process that is ended could be one that was just handed a chunk."""
+
+    def scale_down(self, n: int) -> None:
+        pass
+
+
 def _if_in(pid: int, action: Callable[[], object]) -> Callable[[], object]:
     """Children inherit a fork's hooks, and steps fork too."""
     return lambda: os.getpid() == pid and action()
 
 
-def serve(settings: Settings, routes: Sequence[str]) -> None:
+def serve(settings: Settings, routes: Sequence[str], is_temporary: bool = False) -> None:
+    """A temporary worker starts two processes, and more only when its job has chunks for them."""
     os.environ.update(settings.environment() | dict.fromkeys(THREAD_COUNTS, "1"))
     store = patiently(lambda: Store(settings))
     configure(app, settings)
@@ -79,6 +88,8 @@ def serve(settings: Settings, routes: Sequence[str]) -> None:
         hostname=name,
         queues=list(routes),
         concurrency=settings.concurrency,
+        autoscale=(settings.concurrency, 2) if is_temporary and settings.concurrency > 2 else None,
+        autoscaler_cls=GrowingOnly,
         loglevel="WARNING",
         quiet=True,
         without_gossip=True,
@@ -91,4 +102,4 @@ if __name__ == "__main__":
     reaping.die_with_starter()
     os.environ.update(dict.fromkeys(THREAD_COUNTS, "1"))
     preload(sys.argv[1])
-    serve(Settings(), [dispatch.job_route(input())])
+    serve(Settings(), [dispatch.job_route(input())], is_temporary=True)
