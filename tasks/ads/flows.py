@@ -47,7 +47,8 @@ async def train(
         for one, only in _PLAN
         if method in ("auto", one)
     ]
-    *tried, _ = await gather([*work, remember(data, survey.questionnaire.columns, None)])
+    work.append(remember(data, survey.questionnaire.columns, None))
+    *tried, _ = await gather(work)
     tried.sort(key=lambda one: -one.quality["squared_error"])
     candidates = {one.model.method: one for one in tried}
     kept = max(candidates.values(), key=lambda one: one.quality["micro_f1"])
