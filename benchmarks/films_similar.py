@@ -182,11 +182,12 @@ def all_pairs(folder: Path) -> Iterator[Row]:
         done = subprocess.run(command, cwd=folder, env=variables, capture_output=True)
         return np.inf if done.returncode else float(done.stdout)
 
-    kernel, tiles = min(BLAS_KERNELS, key=faiss), (neighbours.tile, neighbours_torch.int8_tile)
+    kernel = min(BLAS_KERNELS, key=faiss)
+    tiles = [neighbours.tile] + [neighbours_torch.int8_tile] * neighbours_torch.has_exact_int8()
     for tile in tiles:  # faiss ranks in float32
         assert (ours(tile) == np.load(folder / "out.npy")).mean() > 0.999
     *mine, peer = in_turn(*(cpu(partial(ours, tile)) for tile in tiles), partial(faiss, kernel))
-    for screen, seconds, target in zip(("float32", "int8"), mine, (2.5, 5), strict=True):
+    for screen, seconds, target in zip(("float32", "int8"), mine, (2.5, 5), strict=False):
         measure = f"All pairs of 9,216 x 512, top 3 by both metrics, {screen} screen"
         yield speed(measure, seconds, f"faiss on its best kernel, {kernel},", peer, target)
 
