@@ -42,6 +42,10 @@ class Origin:
     habits: Habits = field(default_factory=Habits)
     looked_up: list[str] = field(default_factory=list)  # the columns that `--join` added
 
+    def as_now(self) -> "Origin":
+        """A copy that further reading does not change."""
+        return replace(self, decimals=self.decimals[:], habits=deepcopy(self.habits))
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -99,16 +103,16 @@ class Sheet:
         cells = self.cells.select(list(dict.fromkeys(map(self.column, columns or self.columns))))
         for name, values in zip(_PLACE, (self.positions, self.lines, self.files), strict=True):
             cells = cells.append_column(name, pa.array(values))
-        origin = self.origin
+        origin = self.origin.as_now()
         stored = artifacts.put_frame(cells)
         return Part(
             stored,
             len(self),
             origin.files,
-            origin.decimals[:],
+            origin.decimals,
             origin.options,
             origin.shaping,
-            deepcopy(origin.habits),
+            origin.habits,
         )
 
     @staticmethod
@@ -119,13 +123,8 @@ class Sheet:
         parts = []
         with ThreadPoolExecutor(_WRITERS) as writers:
             for sheet in sheets:
-                origin = sheet.origin  # which reading goes on changing
-                origin = replace(
-                    origin, decimals=origin.decimals[:], habits=deepcopy(origin.habits)
-                )
-                parts.append(
-                    writers.submit(replace(sheet, origin=origin).store, artifacts, columns)
-                )
+                settled = replace(sheet, origin=sheet.origin.as_now())
+                parts.append(writers.submit(settled.store, artifacts, columns))
                 if len(parts) > _WRITERS:  # or a slow store would leave the whole file in memory
                     parts[-_WRITERS - 1].result()
         return [part.result() for part in parts]

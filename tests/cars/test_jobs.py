@@ -48,6 +48,8 @@ def test_a_very_large_file_trains_in_bands_of_price_that_serve_as_one_model(clie
     monkeypatch.setattr("nightmill.tasks.cars.trainer._KERNEL_ROWS", 0)
     job = client.submit("cars.train", data=listings(2500), target="售价", method="ensemble").wait()
     assert sum(one["step"] == "cars.fit_member" for one in job.chunks()) == 3 * (len(MEMBERS) - 1)
+    steps = [one["step"] for one in job.chunks()]
+    assert (steps.count("cars.remember"), steps[-1]) == (1, "cars.study")
     stock = listings(400, seed=1)
     prices = predict(client, stock.drop(columns="售价"))
     error = 100 * np.mean(abs(prices["price"] / stock["售价"] - 1))
