@@ -118,7 +118,7 @@ class Sheet:
     @staticmethod
     def store_each(
         sheets: Iterable["Sheet"], artifacts: Artifacts, columns: Sequence[str] | None = None
-    ) -> list[Part]:
+    ) -> tuple[list[Part], Reading]:
         """As `store`, while the next ones are being read, which halves the time of a large file."""
         parts = []
         with ThreadPoolExecutor(_WRITERS) as writers:
@@ -127,7 +127,7 @@ class Sheet:
                 parts.append(writers.submit(settled.store, artifacts, columns))
                 if len(parts) > _WRITERS:  # or a slow store would leave the whole file in memory
                     parts[-_WRITERS - 1].result()
-        return [part.result() for part in parts]
+        return [part.result() for part in parts], sheet.reading
 
     def error(self, row: int, name: str, problem: str) -> DataError:
         """An error about one cell; `problem` follows its text and gives the remedy."""

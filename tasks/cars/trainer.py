@@ -2,11 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from nightmill import (
-    Artifact,
-    DataError,
-    gather,
-)
+from nightmill import Artifact, DataError, gather
 from nightmill.tasks.cars.records import (
     CAUTION,
     MEMBERS,

@@ -72,8 +72,7 @@ def split_records(family: str, version: int | None, data: Table, id_column: str 
     first = next(sheets)
     if kept and model.target and first.find(model.target):
         kept.append(model.target)
-    parts = Sheet.store_each(chain([first], sheets), artifacts(), kept)
-    return Split(model, used, data, parts, first.reading)
+    return Split(model, used, data, *Sheet.store_each(chain([first], sheets), artifacts(), kept))
 
 
 class LoadedModel:

@@ -9,7 +9,7 @@ from nightmill.storage import cleanup
 from nightmill.storage.errors import DataError
 from nightmill.storage.reading.sheet import from_cells
 from nightmill.tasks.ctr import demo, flows, trainer
-from nightmill.tasks.ctr.inputs import fields
+from nightmill.tasks.ctr.inputs import fields, learnt
 from nightmill.tasks.ctr.maths import learners
 from nightmill.tasks.ctr.steps import preparing
 from support import age_artifacts
@@ -232,6 +232,12 @@ def test_shards_of_a_sorted_log_train_the_same_in_one_chunk_or_many(client, monk
     chances = predict(client).probability
     assert chances.equals(predict(client, name="few").probability)
     assert roc_auc_score(LATER.click, chances) > 0.6
+
+
+def test_a_log_past_the_limit_is_refused_with_the_remedy(client, monkeypatch):
+    monkeypatch.setattr(learnt, "MAX_ROWS", 3999)
+    with pytest.raises(JobFailed, match=r"over 3,999 rows\. Give the newest, or a sample"):
+        train(client)
 
 
 @pytest.mark.parametrize("model", ["lr", "fm", "gbdt-lr", "gbdt-rates"])

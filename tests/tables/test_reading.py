@@ -171,7 +171,8 @@ def test_short_rows_keep_their_places_across_batches(client, table):
 def test_batches_that_are_stored_while_more_are_read_keep_their_order(client, table):
     store, lines = client.store.artifacts, [f"{n},x" for n in range(1000)]
     batches = sheet.batches(store, table("n,a\n" + "\n".join(lines)), 90)
-    parts = sheet.Sheet.store_each(batches, store, ["n"])
+    parts, reading = sheet.Sheet.store_each(batches, store, ["n"])
+    assert reading.rows == 1000
     whole = sheet.Sheet.joined([sheet.load(store, part) for part in parts])
     assert (whole.columns, whole.numbers("n").tolist()) == (["n"], list(range(1000)))
 

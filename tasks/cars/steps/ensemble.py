@@ -9,20 +9,10 @@ from numpy.typing import NDArray
 
 from nightmill import Artifact, artifacts, step
 from nightmill.tasks.cars.inputs.preparing import Examples
-from nightmill.tasks.cars.maths import (
-    bands,
-    blending,
-    evolution,
-)
+from nightmill.tasks.cars.maths import bands, blending, evolution
 from nightmill.tasks.cars.maths.columns import Columns, by_probe, probes, stacked
 from nightmill.tasks.cars.maths.design import Design
-from nightmill.tasks.cars.records import (
-    SETTINGS,
-    Band,
-    Dataset,
-    Member,
-    Valuation,
-)
+from nightmill.tasks.cars.records import SETTINGS, Band, Dataset, Member, Valuation
 from nightmill.tasks.cars.scorer import REGRESSORS
 from nightmill.tasks.learning.features import Encoded, Encoder
 
@@ -59,11 +49,8 @@ def fit_member(
 ) -> tuple[Artifact, Artifact | None]:
     """Its arrays, and its log prices for the band's probes."""
     store, regressor = artifacts(), REGRESSORS[member.kind]
-    encoder, scales = (
-        Encoder.from_json(store.get_json(dataset.encoder)),
-        store.get_arrays(dataset.scales),
-    )
-    cars = store.get_arrays(band.examples)
+    encoder = Encoder.from_json(store.get_json(dataset.encoder))
+    scales, cars = store.get_arrays(dataset.scales), store.get_arrays(band.examples)
     design = Design.scaled(encoder, Encoded.from_arrays(cars), scales)
     model = regressor.fit(design, cars["y"], settings, seed)
     if not band.probes or not len((asked := store.get_arrays(band.probes))["places"]):

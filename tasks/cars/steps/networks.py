@@ -5,11 +5,7 @@ import numpy as np
 from nightmill import Artifact, artifacts, metric, step
 from nightmill.tasks.cars.inputs.preparing import Examples
 from nightmill.tasks.cars.maths import backprop, classic, evolution
-from nightmill.tasks.cars.records import (
-    Backpropagation,
-    Dataset,
-    Island,
-)
+from nightmill.tasks.cars.records import Backpropagation, Dataset, Island
 from nightmill.tasks.learning.network import Network
 
 _MIGRANTS = 2

@@ -8,14 +8,7 @@ from nightmill.tasks.cars.inputs import preparing
 from nightmill.tasks.cars.inputs.preparing import Examples
 from nightmill.tasks.cars.maths import intervals, judging
 from nightmill.tasks.cars.maths.columns import by_probe, probes, stacked
-from nightmill.tasks.cars.records import (
-    Catalogue,
-    Dataset,
-    Errors,
-    Listings,
-    Study,
-    Valuation,
-)
+from nightmill.tasks.cars.records import Catalogue, Dataset, Errors, Listings, Study, Valuation
 from nightmill.tasks.cars.scorer import Valuer
 
 

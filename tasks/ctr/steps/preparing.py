@@ -1,7 +1,6 @@
 """Steps that clean a log, split it and encode it once, as shards that every trial streams."""
 
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -100,9 +99,14 @@ def read_batch(data: Table, impressions: str | None) -> tuple[Log, list[Part], T
 
 
 def _stored(data: Table, log: Columns) -> tuple[list[Part], Reading]:
-    sheets = labels.checked(read_batches(data, PART_ROWS, most_rows=learnt.MAX_ROWS), log)
-    first = next(sheets)
-    return Sheet.store_each(chain([first], sheets), artifacts()), first.reading
+    sheets = labels.checked(read_batches(data, PART_ROWS), log)
+    return Sheet.store_each(map(_within_limit, sheets), artifacts())
+
+
+def _within_limit(sheet: Sheet) -> Sheet:
+    if sheet.reading.rows > learnt.MAX_ROWS:
+        raise DataError(f"The log has over {learnt.MAX_ROWS:,} rows. Give the newest, or a sample.")
+    return sheet
 
 
 @step
@@ -141,12 +145,12 @@ def divide(log: Log, groups: list[Group]) -> DividedLog:
     for reason, faulty in faults.items():
         log.reading.count_dropped(reason, int((faulty & kept).sum()))
         kept &= ~faulty
-    learnt_before = None
+    chain = None
     if old and log.purpose == "update":
-        window, learnt_before = old.window, old.served.learnt
+        window, chain = old.window, old.served.learnt
     identity = np.zeros(len(kept), np.uint64)
     identity[kept] = splitting.with_neighbours(facts.pop("cells")[kept], window)
-    is_old = kept & pd.Series(identity).isin(learnt.newest(learnt_before)).to_numpy()
+    is_old = kept & pd.Series(identity).isin(learnt.newest(chain)).to_numpy()
     log.reading.count_dropped("already learnt by the champion", int(is_old.sum()))
     kept &= ~is_old
 
@@ -171,7 +175,7 @@ def divide(log: Log, groups: list[Group]) -> DividedLog:
         span = slice(start, start := start + sum(part.rows for part in group.parts))
         own = artifacts().put_arrays({name: values[span] for name, values in marks.items()})
         marked.append(Group(group.parts, own))
-    trained = learnt.extend(learnt_before, identity[roles == TRAIN])
+    trained = learnt.extend(chain, identity[roles == TRAIN])
     return DividedLog(
         **vars(log),
         groups=marked,
