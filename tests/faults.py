@@ -10,6 +10,8 @@ import sys
 import time
 from pathlib import Path
 
+from kombu.transport.filesystem import Channel
+
 from nightmill.cli import main
 from nightmill.storage.ledger import attempts
 from nightmill.workers import app
@@ -46,6 +48,16 @@ def send(celery, chunks):
     _send(celery, chunks)
 
 
+def get_table(*arguments):
+    """Here the worker holds the locks of both its events and the embedded broker."""
+    if os.getpid() == _MAIN and Path("terminate").exists():
+        Path("terminate").unlink()
+        os.kill(_MAIN, signal.SIGTERM)
+    return _get_table(*arguments)
+
+
 attempts.commit, app.send = commit, send
+if "terminated_while_sending" in _FAULTS:
+    _get_table, Channel.get_table = Channel.get_table, get_table
 sys.argv.pop(0)
 main()

@@ -69,6 +69,16 @@ def test_a_long_chunk_runs_once_and_sigterm_hands_it_on_for_free(drill):
     assert [(c["attempt"], c["failures"]) for c in handle.chunks()] == [(2, 0), (1, 0)]
 
 
+@pytest.mark.parametrize("any_mill", ["embedded"], indirect=True)
+def test_a_sigterm_in_the_middle_of_sending_an_event_still_stops_the_worker(drill):
+    handle = gated(drill, n=1)
+    worker = drill.start("worker", prefix=WITH_FAULTS, faults="terminated_while_sending")
+    until(drill.runs)
+    (drill.folder / "terminate").touch()
+    assert worker.wait(20) == 0
+    assert [(c["state"], c["failures"]) for c in handle.chunks()] == [("waiting", 0)]
+
+
 def test_a_frozen_worker_wakes_too_late_to_commit(drill):
     handle, frozen = gated(drill, n=1), drill.start("worker")
     until(drill.runs)

@@ -123,9 +123,10 @@ class Keeper(threading.Thread):
                 attempts.fail(connection, chunk, "Its process died: the worker's own was killed.")
         return dead
 
-    def leave(self) -> NoReturn:
+    def leave(self, flush_events: Callable[[], None]) -> NoReturn:
         """Stops at once and hands the running chunks back, with no attempt used up."""
         try:
+            _briefly(flush_events)
             self._busy.acquire(timeout=5)
             descendants = psutil.Process().children(recursive=True)
             for child in psutil.Process().children():  # whose death ends all that they started
@@ -135,9 +136,17 @@ class Keeper(threading.Thread):
             while any(_is_running(one) for one in descendants) and time.monotonic() < give_up:
                 time.sleep(0.002)
             dispatch.sign_off(self._db, self._worker)
-            self._announce_lost(attempts.release(self._db, self._worker), "Its worker was stopped.")
+            released = attempts.release(self._db, self._worker)
+            _briefly(lambda: self._announce_lost(released, "Its worker was stopped."))
         finally:
             os._exit(0)
+
+
+def _briefly(tell_flower: Callable[[], None]) -> None:
+    """The signal to leave may have interrupted this very thread while it held the events' locks."""
+    thread = threading.Thread(target=tell_flower, daemon=True)
+    thread.start()
+    thread.join(2)
 
 
 def _is_running(process: psutil.Process) -> bool:

@@ -75,10 +75,7 @@ def serve(settings: Settings, routes: Sequence[str], is_temporary: bool = False)
         keeper.start()
 
     def leave(**_: Any) -> None:
-        try:
-            worker.consumer.flush_events()
-        finally:
-            keeper.leave()
+        keeper.leave(lambda: worker.consumer.flush_events())
 
     signals.worker_ready.connect(start)
     signals.worker_shutting_down.connect(leave)
